@@ -1,0 +1,1 @@
+"""Exactly-once fan-in on Kafka: one outcome for each parent."""
