@@ -1,0 +1,148 @@
+"""Judges a history against the model, and names each anomaly.
+
+lost       due under every allowed order, and absent
+repeated   there more than once
+premature  there although not yet due, written before its deadline, or from a deadline that overtook a result
+wrong      there and due, but no allowed order gives it
+"""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from tests.faults.history import Fate
+from tests.faults.model import FAILED, WITH_ERRORS, Counts, Event, Outcome, Summary, endings, instant_ms
+
+
+class Anomaly(NamedTuple):
+    kind: str
+    subject: str
+    parent_id: str
+    detail: str
+
+    def __str__(self):
+        return f"{self.kind} {self.subject} for {self.parent_id}: {self.detail}"
+
+
+def audit(history):
+    inputs = _Inputs(history)
+    anomalies = list(_audit_sends(history.sends))
+    for parent_id in sorted({*inputs.sends, *inputs.outcomes, *inputs.summaries}):
+        anomalies += _audit_parent(parent_id, inputs)
+    return anomalies
+
+
+def _audit_sends(sends):
+    """Kafka's own promise. Where it is broken, the worker is not to blame for what follows."""
+    for send in sends:
+        if send.fate is Fate.ACKNOWLEDGED and not send.places:
+            yield Anomaly("lost", "input", send.parent_id, f"acknowledged but absent: {send.message}")
+        if send.fate is Fate.FAILED and send.places:
+            yield Anomaly("wrong", "input", send.parent_id, f"failed but present: {send.message}")
+
+
+def _audit_parent(parent_id, inputs):
+    lanes = inputs.lanes(parent_id)
+    allowed = endings(lanes)
+    subjects = [("outcome", inputs.outcomes, _as_outcome), ("summary", inputs.summaries, _as_summary)]
+    for index, (subject, outputs, parse) in enumerate(subjects):
+        written = outputs.get(parent_id, [])
+        if len(written) > 1:
+            yield Anomaly("repeated", subject, parent_id, f"{len(written)} times")
+        got = parse(written[0].value) if written else None
+        due = {ending[index] for ending in allowed}
+        if got in due:
+            # The summary has to come from the same order of records as the outcome.
+            allowed = {ending for ending in allowed if ending[index] == got}
+            deadline_ms = _deadline_behind(got)
+            if deadline_ms and written[0].appended_ms < deadline_ms:
+                early_ms = deadline_ms - written[0].appended_ms
+                yield Anomaly("premature", subject, parent_id, f"written {early_ms} ms before its deadline")
+            continue
+        if got is None:
+            kind = "lost"
+        elif due == {None} or _undecided(got) or got in _only_in_haste(lanes, index):
+            kind = "premature"
+        else:
+            kind = "wrong"
+        yield Anomaly(kind, subject, parent_id, f"got {got}; one of {len(due)} allowed is {min(due, key=str)}")
+
+
+def _only_in_haste(lanes, index):
+    return {ending[index] for ending in endings(lanes, hasty=True)} - {ending[index] for ending in endings(lanes)}
+
+
+def _undecided(got):
+    counts = got.counts
+    if isinstance(got, Summary):
+        return got.closed_by == "complete" and counts.pending != 0
+    if not got.reason.startswith("threshold"):
+        return False
+    return counts.expected is None or counts.succeeded < counts.required <= counts.expected - counts.failed
+
+
+def _deadline_behind(got):
+    if isinstance(got, Summary) and got.closed_by == "deadline":
+        return got.closed_ms
+    return got.decided_ms if isinstance(got, Outcome) and got.source is None else None
+
+
+class _Inputs:
+    """A history, by parent. A roll-up is taken from the outcome that was written, which is judged on its own."""
+
+    def __init__(self, history):
+        self.sends = _by(history.sends, lambda send: send.parent_id)
+        self.outcomes = _by(history.outcomes, lambda output: output.value["parent_id"])
+        self.summaries = _by(history.summaries, lambda output: output.value["parent_id"])
+        self.below = defaultdict(set)
+        for send in history.sends:
+            if send.places and "reports_to" in send.message:
+                self.below[send.message["reports_to"]].add(send.parent_id)
+
+    def lanes(self, parent_id):
+        events = [
+            Event(send.message, send.timestamp_ms, place, send.acknowledged_ms)
+            for send in self.sends.get(parent_id, [])
+            for place in send.places
+        ]
+        partitions = _by(sorted(events, key=lambda event: event.source), lambda event: event.source[0])
+        roll_ups = [[self._roll_up(child)] for child in self.below[parent_id] if child in self.outcomes]
+        return [*partitions.values(), *roll_ups]
+
+    def _roll_up(self, child):
+        decided = _as_outcome(self.outcomes[child][0].value)
+        status = "failure" if decided.outcome == FAILED else "success"
+        message = {"child_id": child, "status": status, "reason": decided.reason}
+        if decided.outcome == WITH_ERRORS:
+            message["with_errors"] = True
+        return Event(message, decided.decided_ms, decided.source, self._durable_ms(child))
+
+    def _durable_ms(self, parent_id):
+        """From when Kafka held all that this parent's outcome can rest on."""
+        if parent_id not in self.outcomes or self.outcomes[parent_id][0].value["source"] is None:
+            return math.inf
+        own = [send.acknowledged_ms for send in self.sends.get(parent_id, []) if send.places]
+        return max([*own, *map(self._durable_ms, self.below[parent_id])], default=math.inf)
+
+
+def _by(items, key):
+    groups = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _shared_fields(value):
+    failed_children = tuple((entry["child_id"], entry["reason"]) for entry in value["failed_children"])
+    counts = Counts(*(value[name] for name in Counts._fields[:-1]), failed_children)
+    return value["outcome"], value["reason"], instant_ms(value["decided_at"]), counts
+
+
+def _as_outcome(value):
+    source = value["source"]
+    return Outcome(*_shared_fields(value), source and (source["partition"], source["offset"]))
+
+
+def _as_summary(value):
+    missing = None if value["missing_children"] is None else tuple(value["missing_children"])
+    return Summary(*_shared_fields(value), value["closed_by"], instant_ms(value["closed_at"]), missing)

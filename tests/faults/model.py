@@ -1,0 +1,173 @@
+"""The rules for one parent, written again from the manual, for the messages that the load sends.
+
+Order holds only within an input partition, and a roll-up or a deadline may come at many points. So the model
+tries every order that is allowed, and answers with every ending that one of them gives.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from datetime import datetime
+from fractions import Fraction
+from typing import NamedTuple
+
+PASSED, WITH_ERRORS, FAILED = "THRESHOLD_PASSED", "THRESHOLD_PASSED_WITH_ERRORS", "THRESHOLD_FAILED"
+
+
+class Event(NamedTuple):
+    message: dict
+    timestamp_ms: int
+    source: tuple[int, int] | None
+    # From when Kafka surely held it. A deadline after this instant has to wait for it.
+    durable_ms: float
+
+
+class Counts(NamedTuple):
+    expected: int | None
+    required: int | None
+    succeeded: int
+    failed: int
+    pending: int | None
+    failed_children: tuple[tuple[str, str | None], ...]
+
+
+class Outcome(NamedTuple):
+    outcome: str
+    reason: str
+    decided_ms: int
+    counts: Counts
+    source: tuple[int, int] | None
+
+
+class Summary(NamedTuple):
+    outcome: str
+    reason: str
+    decided_ms: int
+    counts: Counts
+    closed_by: str
+    closed_ms: int
+    missing_children: tuple[str, ...] | None
+
+
+def instant_ms(text):
+    return round(datetime.fromisoformat(text).timestamp() * 1000)
+
+
+@dataclass(frozen=True)
+class Parent:
+    expected: int | None = None
+    required: int | None = None
+    waits: bool = False
+    deadline_ms: int | None = None
+    named: tuple[str, ...] | None = None
+    successes: frozenset[str] = frozenset()
+    failures: tuple[tuple[str, str | None], ...] = ()
+    errors_below: bool = False
+    resolved: int = 0
+    outcome: Outcome | None = None
+    summary: Summary | None = None
+
+    @property
+    def counts(self):
+        succeeded, failed = len(self.successes) + self.resolved, len(self.failures)
+        pending = None if self.expected is None else self.expected - succeeded - failed
+        return Counts(self.expected, self.required, succeeded, failed, pending, self.failures)
+
+    def has(self, child):
+        return child in self.successes or any(child == failed for failed, _ in self.failures)
+
+    def take(self, event):
+        message, kind = event.message, event.message.get("type", "result")
+        if self.summary or (kind == "resolve_remaining" and self.expected is None):
+            return self
+        if self.deadline_ms is not None and event.timestamp_ms > self.deadline_ms:
+            return self
+        if kind == "cancel":
+            parent = self.decide(FAILED, "cancelled", event.timestamp_ms, event.source)
+            return parent.close("cancelled", event.timestamp_ms)
+        parent = self.with_terms(event).with_results(message)
+        if kind == "resolve_remaining":
+            parent = replace(parent, resolved=parent.counts.pending)
+        complete = parent.counts.pending == 0
+        if (verdict := parent.verdict()) and (complete or not parent.waits):
+            parent = parent.decide(*verdict, event.timestamp_ms, event.source)
+        return parent.close("complete", event.timestamp_ms) if complete else parent
+
+    def with_terms(self, event):
+        terms = event.message
+        if self.expected is not None or "expected" not in terms:
+            return self
+        expected = terms["expected"]
+        share = Fraction(str(terms.get("threshold_percentage", 100))) / 100
+        deadline_ms = instant_ms(terms["deadline"]) if "deadline" in terms else None
+        if "timeout_seconds" in terms:
+            deadline_ms = event.timestamp_ms + terms["timeout_seconds"] * 1000
+        return replace(
+            self,
+            expected=expected,
+            required=terms.get("min_successes", math.ceil(expected * share)),
+            waits=terms.get("decide") == "when_complete",
+            deadline_ms=deadline_ms,
+            named=tuple(terms["children"]) if "children" in terms else None,
+        )
+
+    def with_results(self, message):
+        failures = [(entry["child_id"], entry["reason"]) for entry in message.get("failed", [])]
+        successes = list(message.get("succeeded", []))
+        if "child_id" in message and message["status"] == "failure":
+            failures.append((message["child_id"], message["reason"]))
+        if "child_id" in message and message["status"] == "success":
+            successes.append(message["child_id"])
+        parent = replace(self, failures=self.failures + tuple(entry for entry in failures if not self.has(entry[0])))
+        new = {child for child in successes if not parent.has(child)}
+        errors_below = self.errors_below or (bool(new) and "with_errors" in message)
+        return replace(parent, successes=self.successes | new, errors_below=errors_below)
+
+    def verdict(self):
+        counts = self.counts
+        if self.expected is None:
+            return None
+        if counts.succeeded >= self.required:
+            outcome = WITH_ERRORS if counts.failed or self.errors_below else PASSED
+            return outcome, "threshold_reached" if self.expected else "empty"
+        if counts.failed > self.expected - self.required:
+            return FAILED, "threshold_unreachable"
+        return None
+
+    def expire(self):
+        verdict = self.verdict() or (FAILED, "deadline")
+        if verdict[0] != FAILED:
+            verdict = WITH_ERRORS, "deadline"
+        return self.decide(*verdict, self.deadline_ms, None).close("deadline", self.deadline_ms)
+
+    def decide(self, outcome, reason, at_ms, source):
+        return replace(self, outcome=self.outcome or Outcome(outcome, reason, at_ms, self.counts, source))
+
+    def close(self, closed_by, at_ms):
+        missing = self.named and tuple(child for child in self.named if not self.has(child) and not self.resolved)
+        return replace(self, summary=Summary(*self.outcome[:3], self.counts, closed_by, at_ms, missing))
+
+
+def endings(lanes, *, hasty=False):
+    """Every (outcome, summary) that some merge of the ordered lanes gives; None stands for one not due.
+
+    With `hasty`, a deadline need not wait for earlier results: what a faulty worker might give.
+    """
+    found, seen = set(), set()
+    stack = [(Parent(), (0,) * len(lanes))]
+    while stack:
+        state = stack.pop()
+        if state in seen:
+            continue
+        seen.add(state)
+        parent, positions = state
+        unread = [event for lane, position in zip(lanes, positions, strict=True) for event in lane[position:]]
+        if parent.summary or (not unread and parent.deadline_ms is None):
+            found.add((parent.outcome, parent.summary))
+            continue
+        if parent.deadline_ms is not None and (hasty or all(e.durable_ms >= parent.deadline_ms for e in unread)):
+            stack.append((parent.expire(), positions))
+        for index, (lane, position) in enumerate(zip(lanes, positions, strict=True)):
+            if position < len(lane):
+                moved = (*positions[:index], position + 1, *positions[index + 1 :])
+                stack.append((parent.take(lane[position]), moved))
+    return found
