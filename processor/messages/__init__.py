@@ -1,0 +1,1 @@
+"""What travels on the topics. Each type is defined once here; `schemas/` is generated from them."""

@@ -1,0 +1,44 @@
+"""Messages to JSON, and outcomes back from it."""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import orjson
+
+from processor.messages.inputs import Message
+from processor.messages.outputs import Outcome, Summary
+
+decode_outcome = msgspec.json.Decoder(Outcome).decode
+decode_summary = msgspec.json.Decoder(Summary).decode
+
+
+class Verbatim(dict[str, Any]):
+    """A JSON object that is written as it was read, so that an amount such as 10.10 keeps its digits."""
+
+    def __init__(self, text: bytes) -> None:
+        super().__init__(msgspec.json.decode(text))
+        self.text = text
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if isinstance(value, Verbatim):
+        return orjson.Fragment(value.text)
+    if isinstance(value, Decimal):
+        return orjson.Fragment(f"{value:f}")
+    raise TypeError(f"cannot write {type(value).__name__} as JSON")
+
+
+def encode_output(value: object) -> bytes:
+    """An outcome, a summary or a standing, or plain lists and dicts of them."""
+    return orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_SUBCLASS)
+
+
+_inputs = msgspec.json.Encoder(decimal_format="number")
+
+
+def encode_input(message: Message) -> bytes:
+    """An input message with its `type`, and without the fields that are unset."""
+    return _inputs.encode(message)

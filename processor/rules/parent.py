@@ -1,0 +1,88 @@
+"""Everything that is known about one parent."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from enum import IntEnum
+from typing import Protocol
+
+from msgspec import Struct
+
+from processor.messages.inputs import Decide
+from processor.messages.outputs import Cause, ClosedBy, Verdict
+from processor.messages.statuses import Status
+
+Children = dict[str, str | None]  # IDs in the order they came; a failure has its reason.
+
+
+class Roll(IntEnum):
+    """A parent's three lists of children. Each only grows."""
+
+    SUCCESSES = 0
+    FAILURES = 1
+    DECLARED = 2
+
+
+class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Stored by position: add fields only at the end. Rare ones come last, where defaults take no room."""
+
+    opened_at: int
+    succeeded: int = 0
+    failed: int = 0
+    # The rolls hold the latest children, and those archived ones that the records at hand mention.
+    successes: Children = {}
+    failures: Children = {}
+    expected: int | None = None
+    required: int | None = None
+    percentage: int | Decimal | None = None
+    filed: int = 0  # The store's note of which lists it has put this parent on.
+    outcome: Verdict | None = None
+    reason: Cause | None = None
+    decided_at: int = 0
+    source_partition: int | None = None
+    source_offset: int | None = None
+    closed_by: ClosedBy | None = None
+    closed_at: int = 0
+    archived: list[int] | None = None  # Pages in the archive, for each roll.
+    forgotten: bool = False
+    reports_to: str | None = None
+    deadline: int | None = None
+    deadline_given: bool = False  # By a message, not by the default.
+    filed_deadline: int | None = None
+    decide: Decide | None = None
+    min_successes: int | None = None
+    errors_below: bool = False
+    named: bool = False  # By `children` or `numbered_from`.
+    declared: Children | None = None
+    declared_count: int = 0
+    undeclared_count: int = 0  # Counted, but not among `children`.
+    numbered_from: int | None = None
+    highest_number: int = -1
+    resolved: Status | None = None
+    note: str | None = None
+    metadata: bytes | None = None
+
+    def roll(self, roll: Roll) -> Children:
+        held = (self.successes, self.failures, self.declared)[roll]
+        return {} if held is None else held
+
+    def known_children(self) -> int:
+        """How many are counted or declared."""
+        return self.declared_count + self.undeclared_count if self.declared_count else self.succeeded + self.failed
+
+    def is_over(self, at_ms: int) -> bool:
+        """Whether a record of this time comes after a deadline or cancel, even if the deadline has yet to fire."""
+        return self.closed_by in ("deadline", "cancelled") or (self.deadline is not None and at_ms > self.deadline)
+
+    def forget_children(self) -> None:
+        self.forgotten = True
+        self.successes, self.failures, self.declared = {}, {}, None
+
+
+class Archive(Protocol):
+    """Where the older children of a large parent are kept. Asked only about parents with `archived` set."""
+
+    def pages(self, parent_id: str, parent: Parent, roll: Roll, start: int = 0) -> Iterator[Children]:
+        """The archived part of a roll, in order."""
+
+    def counted(self, parent_id: str, parent: Parent, children: Sequence[str]) -> set[str]:
+        """Those of the children that have an archived result."""

@@ -1,0 +1,62 @@
+"""Reading a parent's children back, wherever they are kept."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from processor.messages import limits
+from processor.rules.parent import Archive, Children, Parent, Roll
+
+_NUMBERS_PER_STEP = 4096
+
+
+def number_of(child: str) -> int | None:
+    """The integer that an ID spells. "007" spells none: it is another ID than 7."""
+    return int(child) if child.isascii() and child.isdigit() and (child[0] != "0" or child == "0") else None
+
+
+def pages(archive: Archive | None, parent_id: str, parent: Parent, roll: Roll, start: int = 0) -> Iterator[Children]:
+    """A roll from page `start` on. The last page may repeat archived children."""
+    if archive is not None and parent.archived is not None:
+        yield from archive.pages(parent_id, parent, roll, start)
+    yield parent.roll(roll)
+
+
+def unreported(archive: Archive | None, parent_id: str, parent: Parent, start: int = 0) -> Iterator[list[str]]:
+    """The named children without a result of their own, in order and in steps; `start` skips steps."""
+    if parent.numbered_from is not None:
+        first = parent.numbered_from
+        end = parent.highest_number + 1 if parent.expected is None else first + parent.expected
+        steps: Iterator[Iterator[str]] = (
+            map(str, range(low, min(low + _NUMBERS_PER_STEP, end)))
+            for low in range(first + start * _NUMBERS_PER_STEP, end, _NUMBERS_PER_STEP)
+        )
+    else:
+        steps = map(iter, pages(archive, parent_id, parent, Roll.DECLARED, start))
+    for step in steps:
+        children = [child for child in step if child not in parent.successes and child not in parent.failures]
+        if archive is not None and parent.archived is not None:
+            counted = archive.counted(parent_id, parent, children)
+            children = [child for child in children if child not in counted]
+        yield children
+
+
+def first_unreported(archive: Archive | None, parent_id: str, parent: Parent) -> list[str]:
+    found: dict[str, None] = {}
+    for child in chain.from_iterable(unreported(archive, parent_id, parent)):
+        found[child] = None
+        if len(found) == limits.LISTED_CHILDREN:
+            break
+    return list(found)
+
+
+def first_failures(archive: Archive | None, parent_id: str, parent: Parent) -> Children:
+    found: Children = {}
+    for page in pages(archive, parent_id, parent, Roll.FAILURES):
+        for child, reason in page.items():
+            found.setdefault(child, reason)
+            if len(found) == limits.LISTED_CHILDREN:
+                return found
+    if parent.resolved == "failure" and parent.named:
+        room = limits.LISTED_CHILDREN - len(found)
+        found |= dict.fromkeys(islice(first_unreported(archive, parent_id, parent), room))
+    return found

@@ -1,0 +1,243 @@
+"""A parent's terms.
+
+A term is set once. Repeating it changes nothing, and a contradiction is refused. The record that makes
+`expected` known freezes the threshold and `decide`, defaults included. Only a deadline moves, and only later.
+"""
+
+from datetime import datetime
+from decimal import Decimal
+from itertools import chain
+from typing import Annotated, Any
+
+import msgspec
+
+from processor.messages import limits
+from processor.messages.inputs import Register, Terms, checked_id
+from processor.messages.refusals import Code, Refusal, shown
+from processor.messages.times import in_range, rfc3339, to_ms
+from processor.rules import rolls
+from processor.rules.parent import Archive, Parent, Roll
+
+_Instant = Annotated[datetime, msgspec.Meta(tz=True)]
+_exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def beyond_count(terms: Terms) -> bool:
+    """Whether a message carries any term but `expected`."""
+    return not (
+        terms.threshold_percentage is None
+        and terms.min_successes is None
+        and terms.decide is None
+        and terms.deadline is None
+        and terms.timeout_seconds is None
+        and terms.reports_to is None
+        and terms.numbered_from is None
+    )
+
+
+def set_terms(
+    parent_id: str, parent: Parent, terms: Terms, at_ms: int, default: int | Decimal, archive: Archive | None
+) -> bool:
+    """Apply a message's terms, or raise and leave the parent half-changed. True if it extends a deadline too late."""
+    expected = terms.expected
+    if expected is not None and expected > limits.CHILDREN:
+        raise Refusal(Code.TOO_LARGE, f"expected is {shown(expected)}; use at most {limits.CHILDREN}")
+    is_open = parent.closed_by is None and (parent.deadline is None or at_ms <= parent.deadline)
+    late = False
+    if type(terms) is Register or beyond_count(terms):
+        late = _set_others(parent_id, parent, _check(parent_id, terms, at_ms), is_open, at_ms, archive)
+    if expected is not None and expected != parent.expected:
+        _agree("expected", expected, parent.expected)
+        if is_open:
+            parent.expected = expected
+            if parent.min_successes is not None:
+                parent.required = parent.min_successes
+            else:
+                if parent.percentage is None:
+                    parent.percentage = default
+                numerator, denominator = parent.percentage.as_integer_ratio()
+                parent.required = -(-expected * numerator // (denominator * 100))
+    if is_open and parent.expected is not None:
+        _check_fit(parent, parent.expected)
+    return late
+
+
+def exact_percentage(value: int | Decimal) -> int | Decimal:
+    """The percentage in its shortest exact form."""
+    value = Decimal(value)
+    if not value.is_finite() or not 0 <= value <= 100:
+        raise Refusal(Code.MALFORMED, f"threshold_percentage is {shown(value)}; use 0 to 100")
+    if value == value.to_integral_value():
+        return int(value)
+    if -int(value.as_tuple().exponent) > limits.PERCENTAGE_DECIMALS:
+        raise Refusal(
+            Code.TOO_LARGE, f"threshold_percentage is {shown(value)}; use at most {limits.PERCENTAGE_DECIMALS} decimals"
+        )
+    return Decimal(f"{value:f}".rstrip("0"))
+
+
+def after_timeout(at_ms: int, seconds: float) -> int:
+    return in_range(at_ms + round(seconds * 1000))
+
+
+class _Checked(msgspec.Struct, gc=False):
+    """A message's terms, each valid on its own."""
+
+    given: Terms
+    percentage: int | Decimal | None = None
+    deadline: int | None = None
+    reports_to: str | None = None
+    children: list[str] | None = None
+    metadata: bytes | None = None
+
+
+def _check(parent_id: str, terms: Terms, at_ms: int) -> _Checked:
+    checked = _Checked(terms)
+    if terms.threshold_percentage is not None:
+        _not_both("threshold_percentage", "min_successes", terms.min_successes)
+        checked.percentage = exact_percentage(terms.threshold_percentage)
+    if terms.min_successes is not None and terms.min_successes > limits.CHILDREN:
+        raise Refusal(Code.TOO_LARGE, f"min_successes is {shown(terms.min_successes)}; use at most {limits.CHILDREN}")
+    if terms.deadline is not None:
+        _not_both("deadline", "timeout_seconds", terms.timeout_seconds)
+        try:
+            checked.deadline = in_range(to_ms(msgspec.convert(terms.deadline, _Instant)))
+        except msgspec.ValidationError:
+            fix = "use RFC 3339 with a zone, such as 2027-01-02T16:00:00Z"
+            raise Refusal(Code.MALFORMED, f"deadline is {shown(terms.deadline)}; {fix}") from None
+    elif (seconds := terms.timeout_seconds) is not None:
+        if seconds > limits.TIMEOUT_SECONDS:
+            raise Refusal(Code.TOO_LARGE, f"timeout_seconds is {seconds}; use at most {limits.TIMEOUT_SECONDS}")
+        checked.deadline = after_timeout(at_ms, seconds)
+    if terms.reports_to is not None:
+        checked.reports_to = checked_id(terms.reports_to, "reports_to")
+        if checked.reports_to == parent_id:
+            raise Refusal(Code.MALFORMED, f"reports_to is {shown(parent_id)}, the parent itself; name the one above")
+    if type(terms) is Register:
+        if terms.children is not None:
+            _not_both("children", "numbered_from", terms.numbered_from)
+            checked.children = [checked_id(child, "an entry of children") for child in terms.children]
+        if (text := bytes(terms.metadata)) != b"null":
+            checked.metadata = _check_metadata(text)
+    return checked
+
+
+def _not_both(given: str, other: str, other_value: object) -> None:
+    if other_value is not None:
+        raise Refusal(Code.MALFORMED, f"both {given} and {other} are set; use one of them")
+
+
+def _check_metadata(text: bytes) -> bytes:
+    too_deep = Refusal(Code.TOO_LARGE, f"metadata is nested too deeply; use at most {limits.METADATA_DEPTH} levels")
+    try:
+        text = msgspec.json.format(text, indent=-1)
+        if len(text) > limits.METADATA_BYTES:
+            raise Refusal(Code.TOO_LARGE, f"metadata has {len(text)} bytes; use at most {limits.METADATA_BYTES}")
+        level: list[Any] = [msgspec.json.decode(text, type=dict)]
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Refusal(Code.MALFORMED, f"metadata is {shown(text)} ({str(error)[:100]}); use a JSON object") from None
+    for _ in range(limits.METADATA_DEPTH):
+        inside = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
+        if not (level := [item for item in inside if isinstance(item, dict | list)]):
+            return text
+    raise too_deep
+
+
+def _contradiction(message: str) -> Refusal:
+    return Refusal(Code.CONFLICTING_REGISTRATION, f"{message}; a term is set once, so repeat it or use a new parent ID")
+
+
+def _agree(term: str, given: object, standing: object) -> None:
+    if given is not None and standing is not None and given != standing:
+        raise _contradiction(f"{term} is {shown(given)}, but the parent has {shown(standing)}")
+
+
+def _exclude(term: str, given: object, other: str, standing: object) -> None:
+    if given is not None and standing is not None:
+        raise _contradiction(f"{term} is given, but the parent has {other}")
+
+
+def _set_others(
+    parent_id: str, parent: Parent, terms: _Checked, is_open: bool, at_ms: int, archive: Archive | None
+) -> bool:
+    given = terms.given
+    _agree("threshold_percentage", terms.percentage, parent.percentage)
+    _agree("min_successes", given.min_successes, parent.min_successes)
+    _exclude("threshold_percentage", terms.percentage, "min_successes", parent.min_successes)
+    _exclude("min_successes", given.min_successes, "a threshold_percentage", parent.percentage)
+    _agree("decide", given.decide, parent.decide or (None if parent.expected is None else "early"))
+    _agree("reports_to", terms.reports_to, parent.reports_to)
+    _agree("numbered_from", given.numbered_from, parent.numbered_from)
+    _exclude("numbered_from", given.numbered_from, "declared children", parent.declared_count or None)
+    _exclude("children", terms.children or None, "numbered_from", parent.numbered_from)
+    if terms.metadata and parent.metadata and not _same_json(terms.metadata, parent.metadata):
+        raise _contradiction("metadata differs from the parent's")
+
+    parent.reports_to = parent.reports_to or terms.reports_to
+    extends = given.deadline is not None and parent.deadline is not None and (terms.deadline or 0) > parent.deadline
+    if not is_open:
+        return extends and parent.closed_by != "complete" and parent.is_over(at_ms)
+
+    if terms.percentage is not None:
+        parent.percentage = terms.percentage
+    if given.min_successes is not None:
+        parent.min_successes = given.min_successes
+    parent.decide = parent.decide or given.decide
+    parent.metadata = parent.metadata or terms.metadata
+    if terms.deadline is not None and (extends or not parent.deadline_given):
+        parent.deadline, parent.deadline_given = terms.deadline, True
+    if terms.children:
+        _declare(parent, terms.children)
+    if given.numbered_from is not None and parent.numbered_from is None:
+        _number(parent_id, parent, given.numbered_from, archive)
+    return False
+
+
+def _same_json(one: bytes, other: bytes) -> bool:
+    try:
+        return one == other or bool(_exact_json(one) == _exact_json(other))
+    except ArithmeticError:  # An exponent that Decimal cannot hold.
+        return False
+
+
+def _declare(parent: Parent, children: list[str]) -> None:
+    if parent.declared is None:
+        parent.named, parent.declared = True, {}
+        parent.undeclared_count = parent.succeeded + parent.failed
+    for child in children:
+        if child not in parent.declared:
+            parent.declared[child] = None
+            parent.declared_count += 1
+            if child in parent.successes or child in parent.failures:
+                parent.undeclared_count -= 1
+
+
+def _number(parent_id: str, parent: Parent, first: int, archive: Archive | None) -> None:
+    parent.named, parent.numbered_from = True, first
+    for roll in (Roll.SUCCESSES, Roll.FAILURES):
+        for child in chain.from_iterable(rolls.pages(archive, parent_id, parent, roll)):
+            number = rolls.number_of(child)
+            if number is None or not first <= number <= limits.CHILDREN:
+                raise _contradiction(f"numbered_from is {first}, but child {shown(child)} is already counted")
+            parent.highest_number = max(parent.highest_number, number)
+
+
+def _check_fit(parent: Parent, expected: int) -> None:
+    if (known := parent.known_children()) > expected:
+        raise _contradiction(f"expected is {expected}, but {known} children are counted or declared")
+    if parent.numbered_from is not None and parent.highest_number >= parent.numbered_from + expected:
+        raise _contradiction(f"expected is {expected}, but child {parent.highest_number} is already counted")
+    if parent.min_successes is not None and parent.min_successes > expected:
+        raise _contradiction(f"min_successes is {parent.min_successes}, but expected is {expected}")
+
+
+def too_late(parent: Parent, what: str) -> Refusal:
+    if parent.forgotten:
+        why = "the parent closed long ago and its children are forgotten"
+    elif parent.closed_by == "cancelled":
+        why = "the parent was cancelled"
+    else:
+        why = f"the parent's deadline was {rfc3339(parent.deadline or 0)}"
+    return Refusal(Code.LATE, f"{what} comes too late: {why}; resubmit under a new parent ID")
