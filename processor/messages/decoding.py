@@ -63,6 +63,23 @@ def decode_routed(records: Sequence[Record]) -> tuple[list[str], list[Decoded]]:
     return parent_ids, messages
 
 
+def decode_unkeyed(values: list[bytes]) -> tuple[list[str], list[Decoded]]:
+    """Like `decode`, for the lines of a file, where only the value names the parent."""
+    messages = _messages(values)
+    stated: list[Any] = [message.parent_id for message in messages]
+    short = limits.SURELY_SHORT_ID_CHARACTERS
+    if unusual := {given for given in set(stated) if type(given) is not str or not 0 < len(given) <= short}:
+        for index in [index for index, given in enumerate(stated) if given in unusual]:
+            try:
+                if stated[index] is None:
+                    raise Refusal(Code.MALFORMED, "parent_id is missing; set it to the parent's ID")
+                if type(messages[index]) is not Refusal:
+                    stated[index] = checked_id(stated[index], "parent_id")
+            except Refusal as refusal:
+                stated[index], messages[index] = "", refusal.with_traceback(None)
+    return stated, messages
+
+
 def _messages(values: list[bytes]) -> list[Decoded]:
     if max(map(len, values), default=0) > limits.VALUE_BYTES:
         return list(map(_message, values))
