@@ -1,0 +1,59 @@
+"""JSON Lines: each line is a record's value as it stands, but for its `timestamp`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
+
+import msgspec
+
+from processor.files.batch import FileError, Lines, Stamp
+from processor.files.text import ENCODING_FIX, Block
+from processor.messages.refusals import Code, Refusal
+
+
+class _Head(msgspec.Struct, gc=False):
+    timestamp: Stamp = None
+    type: object = None
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_UNREADABLE = (ValueError, RecursionError)
+
+
+def read(blocks: Iterable[Block]) -> Iterator[Lines]:
+    for first, text in blocks:
+        try:
+            values = text.encode(errors="surrogateescape").split(b"\n")[:-1]
+        except UnicodeError:
+            raise FileError(first, f"the text from here on is not valid Unicode; {ENCODING_FIX}") from None
+        numbers: Sequence[int] = range(first, first + len(values))
+        if not all(map(bytes.strip, values)):
+            filled = list(map(bytes.strip, values))
+            numbers, values = list(compress(numbers, filled)), list(compress(values, filled))
+        lines = Lines(numbers, values, None)
+        if '"timestamp"' in text or ("\\" in text and "\\u00" in text):  # A field's name may be escaped.
+            _take_stamps(lines)
+        yield lines
+
+
+def _take_stamps(lines: Lines) -> None:
+    values = lines.values
+    heads: list[_Head] = []
+    decoded = map(_decode_head, values)
+    while len(heads) < len(values):
+        try:
+            heads.extend(decoded)
+        except _UNREADABLE as error:
+            # Any other fault is for the message's decoder to name.
+            if "$.timestamp" in str(error):
+                message = "timestamp is neither text nor a number in range; use RFC 3339, such as 2027-01-02T16:00:00Z"
+                lines.refusals[len(heads)] = Refusal(Code.MALFORMED, message)
+            heads.append(_Head())
+    lines.stamps = [head.timestamp for head in heads]
+    # A result ignores a field that it does not know, but the other types refuse it.
+    for index in [index for index, head in enumerate(heads) if head.type and head.type != "result"]:
+        with suppress(KeyError, *_UNREADABLE):
+            fields = _decode_fields(values[index])
+            del fields["timestamp"]
+            values[index] = msgspec.json.encode(fields)

@@ -1,0 +1,165 @@
+"""CSV: each row becomes the JSON value that a producer would have sent. The work is done by column, for speed."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import msgspec
+
+from processor.files import values
+from processor.files.batch import FileError, Lines, ReadOptions
+from processor.files.header import Header
+from processor.files.text import ENCODING_FIX, LINE_CHARACTERS, Block
+from processor.messages.refusals import Code, Refusal, shown
+from processor.messages.times import rfc3339
+
+_IDS = ("parent_id", "child_id", "reports_to")
+_UNDECODED = re.compile("[\ud800-\udfff]")
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * LINE_CHARACTERS))
+
+
+class Table:
+    def __init__(self, header: Header, options: ReadOptions) -> None:
+        self._header = header
+        self._encoding = options.encoding
+        self._fields = [field for field in header.columns if field != "timestamp"]
+        self._converters = _converters(header.delimiter, options)
+        # An empty cell is an absent field: "" as it was read, None once converted.
+        defaults = [(field, Any, None if field in self._converters else "") for field in self._fields]
+        self._row = msgspec.defstruct("Row", defaults, omit_defaults=True, gc=False)
+        self._open_row: Block | None = None
+
+    def read(self, blocks: Iterable[Block]) -> Iterator[Lines]:
+        for first, text in blocks:
+            if self._open_row:
+                first, text, self._open_row = self._open_row[0], self._open_row[1] + text, None
+            if columns := self._split_plain(text):
+                yield self._lines(range(first, first + len(columns["parent_id"])), columns, {}, text)
+            else:
+                yield from self._parse(first, text)
+        if self._open_row:
+            raise _unclosed(self._open_row[0])
+
+    def _split_plain(self, text: str) -> dict[str, list[str]] | None:
+        """The columns of a block that has no quotes and only full rows, as most have."""
+        header, delimiter = self._header, self._header.delimiter
+        if '"' in text or len(text) > LINE_CHARACTERS:
+            return None
+        rows, step = text.count("\n"), len(header.headings) + 1
+        cells = text.replace("\n", f"{delimiter}\n{delimiter}").split(delimiter)
+        if len(cells) != rows * step + 1 or cells[step - 1 :: step].count("\n") != rows:
+            return None
+        columns = {field: list(map(str.strip, cells[at:-1:step])) for field, at in header.columns.items()}
+        # A last column with no heading may hide the overflow of a row with a stray delimiter.
+        overflows = not header.headings[-1] and any(cells[step - 2 :: step])
+        return None if overflows or self._has_gaps(columns) else columns
+
+    def _has_gaps(self, columns: dict[str, list[str]]) -> bool:
+        """Whether a row may be empty, or the header over again."""
+        parents = columns["parent_id"]
+        return not all(parents) or self._header.headings[self._header.columns["parent_id"]] in parents
+
+    def _parse(self, first: int, text: str) -> Iterator[Lines]:
+        lines = [line + "\n" for line in text.split("\n")[:-1]]
+        reader = csv.reader(lines, delimiter=self._header.delimiter, skipinitialspace=True, strict=True)
+        rows, numbers, done, error = [], [], 0, None
+        try:
+            for row in reader:
+                if len(text) > LINE_CHARACTERS and sum(map(len, lines[done : reader.line_num])) > LINE_CHARACTERS:
+                    error = FileError(first + done, f"the row has over {LINE_CHARACTERS} characters; shorten it")
+                    break
+                rows.append(row)
+                numbers.append(first + done)
+                done = reader.line_num
+        except csv.Error as cause:
+            rest = "".join(lines[done:])
+            if "unexpected end of data" in str(cause) and len(rest) <= LINE_CHARACTERS:
+                self._open_row = first + done, rest
+            else:
+                error = _unclosed(first + done)
+        yield self._shape(numbers, rows, text)
+        if error:
+            raise error
+
+    def _shape(self, numbers: list[int], rows: list[list[str]], text: str) -> Lines:
+        headings, refusals = self._header.headings, {}
+        width = max(at for at, heading in enumerate(headings) if heading) + 1
+        if set(map(len, rows)) != {width}:
+            for number, row in zip(numbers, rows, strict=True):
+                if surplus := "".join(row[width:]).strip():
+                    fix = f"quote a cell that holds {self._header.delimiter!r}, or give the column a heading"
+                    refusals[number] = Refusal(Code.MALFORMED, f"{shown(surplus)} is past the last heading; {fix}")
+                row += [""] * (width - len(row))
+        columns = {field: [row[at].strip() for row in rows] for field, at in self._header.columns.items()}
+        if self._has_gaps(columns):
+            again = tuple(headings[at] for at in self._header.columns.values())
+            kept = [
+                cells != again and (any(cells) or bool("".join(row).strip()))
+                for cells, row in zip(zip(*columns.values(), strict=True), rows, strict=True)
+            ]
+            numbers = list(compress(numbers, kept))
+            columns = {field: list(compress(column, kept)) for field, column in columns.items()}
+        by_position = {at: refusals[number] for at, number in enumerate(numbers) if number in refusals}
+        return self._lines(numbers, columns, by_position if refusals else {}, text)
+
+    def _lines(
+        self, numbers: Sequence[int], columns: dict[str, list[str]], refusals: dict[int, Refusal], text: str
+    ) -> Lines:
+        if not text.isascii() and _UNDECODED.search(text):
+            for field, column in columns.items():
+                columns[field] = _or_empty(values.each(partial(self._decoded, field), column, refusals))
+        if values.may_be_disguised(text):
+            for field in _IDS:
+                if field in columns and values.may_be_disguised("".join(columns[field])):
+                    columns[field] = _or_empty(values.each(partial(values.identifier, field), columns[field], refusals))
+        converted = [
+            values.each(self._converters[field], columns[field], refusals)
+            if field in self._converters
+            else columns[field]
+            for field in self._fields
+        ]
+        encoded = _encode_lines(list(map(self._row, *converted))).split(b"\n")[:-1]
+        return Lines(numbers, encoded, columns.get("timestamp"), refusals)
+
+    def _decoded(self, field: str, cell: str) -> str:
+        if _UNDECODED.search(cell):
+            given = shown(_UNDECODED.sub("?", cell))
+            raise Refusal(Code.MALFORMED, f"{field} is {given}, which is not {self._encoding}; {ENCODING_FIX}")
+        return cell
+
+
+def _converters(delimiter: str, options: ReadOptions) -> dict[str, Callable[[str], object]]:
+    counts = ("expected", "min_successes", "numbered_from")
+    return {
+        **{field: partial(values.number, field, True, delimiter) for field in counts},
+        "timeout_seconds": partial(values.number, "timeout_seconds", False, delimiter),
+        "threshold_percentage": values.percentage,
+        "deadline": lambda cell: rfc3339(values.instant_ms("deadline", options, cell)),
+        **dict.fromkeys(("type", "decide"), lambda cell: "_".join(cell.lower().replace("-", " ").split())),
+        **dict.fromkeys(("children", "succeeded", "failed", "metadata"), _json),
+    }
+
+
+def _json(cell: str) -> object:
+    """A cell that is not JSON stays text, which the message's decoder then refuses by name."""
+    try:
+        return msgspec.Raw(msgspec.json.format(cell, indent=-1))
+    except (ValueError, RecursionError):
+        return cell
+
+
+def _or_empty(column: list[str | None]) -> list[str]:
+    return [cell or "" for cell in column]
+
+
+def _unclosed(number: int) -> FileError:
+    return FileError(
+        number,
+        f"a quoted cell does not end at a delimiter within {LINE_CHARACTERS} characters; "
+        'close the quote, and write a quote inside it as ""',
+    )

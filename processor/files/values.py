@@ -1,0 +1,113 @@
+"""Times, numbers and IDs as people and spreadsheets write them. What could mean two things is refused."""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import TypeVar
+
+from processor.files.batch import ReadOptions
+from processor.messages.refusals import Code, Refusal, shown
+from processor.messages.times import LATEST_MS, to_ms
+
+_Given = TypeVar("_Given", bound=Hashable)
+_Meant = TypeVar("_Meant")
+
+_UNIX_SECONDS = re.compile(r"[1-9][0-9]{9}([.,][0-9]{1,9})?")
+_UNIX_MILLISECONDS = re.compile(r"[1-9][0-9]{12}([.,]0{1,9})?")
+_DAY_CHARACTERS = len("2027-01-02")
+
+_PLAIN = re.compile(r"([0-9]+)(?:[.,]([0-9]+))?")
+_GROUPED = re.compile(r"([1-9][0-9]{0,2}([.,'\u2019\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
+_SCIENTIFIC = re.compile(r"[0-9]+(?:[.,][0-9]+)?[Ee]\+[0-9]+")
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')
+
+
+def each(
+    convert: Callable[[_Given], _Meant], column: Sequence[_Given], refusals: dict[int, Refusal]
+) -> list[_Meant | None]:
+    """Convert a column, each distinct cell once. An empty or refused cell gives None."""
+    meanings: dict[_Given, _Meant] = {}
+    refused: dict[_Given, Refusal] = {}
+    for cell in set(column):
+        if cell is not None and cell != "":
+            try:
+                meanings[cell] = convert(cell)
+            except Refusal as refusal:
+                refused[cell] = refusal.with_traceback(None)
+    if refused:
+        for index, cell in enumerate(column):
+            if cell in refused:
+                refusals.setdefault(index, refused[cell])
+    return list(map(meanings.get, column))
+
+
+def _malformed(field: str, value: object, fix: str) -> Refusal:
+    return Refusal(Code.MALFORMED, f"{field} is {shown(value)}{fix}")
+
+
+def instant_ms(field: str, options: ReadOptions, value: object) -> int:
+    """ISO 8601, the user's own format, or Unix time in seconds or milliseconds."""
+    text, instant = str(value).strip(), None
+    if options.time_format:
+        with suppress(ValueError):
+            instant = datetime.strptime(text, options.time_format)  # noqa: DTZ007
+    if instant is None:
+        if _UNIX_MILLISECONDS.fullmatch(text):
+            return int(text[:13])
+        if _UNIX_SECONDS.fullmatch(text):
+            return int(Decimal(text.replace(",", ".")) * 1000)
+        # A day alone could mean its start or its end, and a long number is no date.
+        if len(text) > _DAY_CHARACTERS and not text.isdigit():
+            with suppress(ValueError):
+                instant = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
+    if instant is None:
+        fix = "; use RFC 3339, such as 2027-01-02T16:00:00Z, or give a --time-format, such as '%d/%m/%Y %H:%M'"
+        raise _malformed(field, value, fix)
+    if instant.tzinfo is None:
+        if options.timezone is None:
+            raise _malformed(field, value, ", with no zone; add Z or an offset, or give a --timezone, such as UTC")
+        instant = instant.replace(tzinfo=options.timezone)
+        if instant.utcoffset() != instant.replace(fold=1).utcoffset():
+            raise _malformed(field, value, f", when the clocks change in {options.timezone}; add its offset")
+    if not 0 <= (since_1970_ms := to_ms(instant)) <= LATEST_MS:
+        raise _malformed(field, value, "; use a time in the years 1970 to 9999")
+    return since_1970_ms
+
+
+def percentage(text: str) -> str:
+    """It has no thousands, so either mark is the decimal one."""
+    return text.removesuffix("%").rstrip().replace(",", ".").removeprefix("+")
+
+
+def number(field: str, whole: bool, delimiter: str, text: str) -> str:
+    """The digits that a message takes. What is no number at all is left for the decoder to refuse."""
+    if _SCIENTIFIC.fullmatch(text):
+        raise _malformed(field, text, ", which a spreadsheet may have rounded; write all its digits")
+    text = text.removeprefix("+")
+    plain, grouped = _PLAIN.fullmatch(text), _GROUPED.fullmatch(text)
+    # Where commas part the cells, the decimal mark is a point.
+    if plain and grouped and not (delimiter == grouped[2] == ",") and not (whole and int(plain[2])):
+        fix = f", which could be {plain[1]}{plain[2]} or {Decimal(f'{plain[1]}.{plain[2]}').normalize():f}"
+        raise _malformed(field, text, f"{fix}; write it with no thousands separator, or with fewer decimals")
+    if grouped:
+        units, decimals = grouped[1].replace(grouped[2], ""), grouped[3]
+    elif plain:
+        units, decimals = plain[1].lstrip("0") or "0", plain[2]
+    else:
+        return text
+    return f"{units}.{decimals}" if decimals and decimals.strip("0") else units
+
+
+def may_be_disguised(ids: str) -> bool:
+    """Whether `identifier` could change or refuse any of the IDs in this text."""
+    return "+" in ids or "=" in ids
+
+
+def identifier(field: str, text: str) -> str:
+    """An ID is never read as a number, so its leading zeros stay."""
+    if _SCIENTIFIC.fullmatch(text):
+        fix = ", a long number that a spreadsheet has rounded; import the column as text and save the file again"
+        raise _malformed(field, text, fix)
+    return formula[1] if (formula := _TEXT_FORMULA.fullmatch(text)) else text
