@@ -12,6 +12,10 @@ def to_ms(instant: datetime) -> int:
     return (instant - _EPOCH) // _MILLISECOND
 
 
+def from_ms(instant_ms: int) -> datetime:
+    return _EPOCH + in_range(instant_ms) * _MILLISECOND
+
+
 def in_range(instant_ms: int) -> int:
     """A producer may stamp a record with any number, or with -1 for none."""
     return min(max(instant_ms, 0), LATEST_MS)
@@ -19,5 +23,4 @@ def in_range(instant_ms: int) -> int:
 
 @lru_cache(maxsize=1024)
 def rfc3339(instant_ms: int) -> str:
-    instant = _EPOCH + in_range(instant_ms) * _MILLISECOND
-    return instant.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return from_ms(instant_ms).isoformat(timespec="milliseconds").replace("+00:00", "Z")
