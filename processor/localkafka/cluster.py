@@ -15,6 +15,7 @@ from processor.localkafka.ports import LOOPBACK, free_port, is_free
 from processor.localkafka.tether import Tether
 
 DEFAULT_VERSION = "4.4.0"
+# Each has a .sha256 file here: kafka_2.13, its runtime dependencies (`mvn dependency:list`) and slf4j-simple.
 VERSIONS = (DEFAULT_VERSION, "3.9.1")
 
 # Quick to start and small, at some cost in peak speed.
