@@ -1,0 +1,91 @@
+"""The values in the changelog, in RocksDB and on the routing topic. All are MessagePack."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from processor.messages import limits
+from processor.messages.records import Record, fit_headers
+from processor.rules.parent import Parent
+
+VERSION = 1
+
+Page = tuple[list[str], list[str | None] | None]  # Child IDs, and their reasons if they failed.
+
+
+class NewerFormat(Exception):
+    """Data that a later release wrote."""
+
+
+class Position(msgspec.Struct):
+    """Where a shard stands. It is committed with the state that it describes."""
+
+    lineage: str  # Random at the shard's first start: tells this changelog's disks from all others.
+    homes: int  # Partitions that are home to parents, fixed at the app's first start.
+    input_topic: str
+    input_offset: int
+    routing_offset: int
+    commits: int = 0
+    open_parents: int = 0
+    hops: int = 1  # The longest way through the routing topic that this shard has ever added to.
+    version: int = VERSION
+
+
+class Mark(msgspec.Struct):
+    """The changelog offset of the position that a disk holds, and when the disk last followed the changelog."""
+
+    offset: int
+    at_ms: int
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Parcel(_Versioned):
+    records: list[Record]
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_parent = msgspec.msgpack.Decoder(Parent).decode
+decode_page = msgspec.msgpack.Decoder(Page).decode
+decode_ids = msgspec.msgpack.Decoder(list[str]).decode
+decode_mark = msgspec.msgpack.Decoder(Mark).decode
+_decode_version = msgspec.msgpack.Decoder(_Versioned).decode
+_decode_parcel = msgspec.msgpack.Decoder(_Parcel).decode
+
+
+def _check_version(value: bytes, what: str) -> None:
+    if (version := _decode_version(value).version) > VERSION:
+        raise NewerFormat(
+            f"{what} has format {version}, and this release reads up to format {VERSION}; "
+            "run the release that wrote it, or a later one"
+        )
+
+
+def decode_position(value: bytes) -> Position:
+    _check_version(value, "the stored state")
+    return msgspec.msgpack.decode(value, type=Position)
+
+
+def decode_parcel(value: bytes) -> list[Record]:
+    """The forwards and roll-ups in one record of the routing topic."""
+    _check_version(value, "the routing topic")
+    return _decode_parcel(value).records
+
+
+def parcels(records: list[Record]) -> Iterator[bytes]:
+    """The records in order, in values that Kafka accepts."""
+    value = encode(_Parcel(VERSION, records))
+    if len(value) <= limits.SENT_RECORD_BYTES:
+        yield value
+    elif len(records) > 1:
+        size = max(1, len(records) * limits.SENT_RECORD_BYTES // (2 * len(value)))
+        del value
+        for start in range(0, len(records), size):
+            yield from parcels(records[start : start + size])
+    else:  # A valid key and value always fit. Headers matter only to a reject, so they give way.
+        [record] = records
+        room_bytes = limits.SENT_RECORD_BYTES - len(record.key or b"") - len(record.value or b"") - 256
+        headers = fit_headers(record.headers, room_bytes)
+        yield encode(_Parcel(VERSION, [msgspec.structs.replace(record, headers=headers)]))

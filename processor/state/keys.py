@@ -1,0 +1,65 @@
+"""The keys of a shard's table. Each starts with a type byte; an ID with anything after it is length-prefixed.
+
+!                              the shard's position, last in every commit
+#                              how far the disk has followed the changelog (never logged)
+p  ID                          a parent
+s  length ID roll number       a page of a parent's children
+o  opened ID                   an open parent, by age
+d  deadline ID                 an open parent, by deadline
+b  length ID-above ID          a parent, by the one that it reports to
+c  time commit number          parents that closed in one commit
+f  time commit number          the same, once their children are forgotten
+"""
+
+import struct
+
+from processor.messages.times import in_range
+
+POSITION = b"!"
+MARK = b"#"
+PARENT = b"p"
+OPEN = b"o"
+DEADLINE = b"d"
+CLOSED = b"c"
+FORGOTTEN = b"f"
+TIMED = (OPEN, DEADLINE, CLOSED, FORGOTTEN)
+
+_TIME_END = 9
+
+
+def _prefixed(kind: bytes, parent_id: str) -> bytes:
+    encoded = parent_id.encode()
+    return kind + len(encoded).to_bytes(2) + encoded
+
+
+def parent(parent_id: str) -> bytes:
+    return PARENT + parent_id.encode()
+
+
+def page(parent_id: str, roll: int, number: int) -> bytes:
+    return _prefixed(b"s", parent_id) + struct.pack(">BI", roll, number)
+
+
+def below(above: str, parent_id: str = "") -> bytes:
+    return _prefixed(b"b", above) + parent_id.encode()
+
+
+def timed(kind: bytes, at_ms: int, parent_id: str = "") -> bytes:
+    return kind + in_range(at_ms).to_bytes(8) + parent_id.encode()
+
+
+def closed(at_ms: int, commit: int, number: int) -> bytes:
+    return timed(CLOSED, at_ms) + struct.pack(">QI", commit, number)
+
+
+def time_of(key: bytes) -> int:
+    return int.from_bytes(key[1:_TIME_END])
+
+
+def parent_of(timed_key: bytes) -> str:
+    return timed_key[_TIME_END:].decode()
+
+
+def end_of(prefix: bytes) -> bytes:
+    """A key after all that start with the prefix. No UTF-8 text and no time in range starts with this byte."""
+    return prefix + b"\xff"
