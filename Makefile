@@ -24,6 +24,11 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# Rewrites schemas/ from the message types.
+.PHONY: schemas
+schemas: $(VENV)/.installed
+	$(BIN)/python -m processor.messages.schemas schemas
+
 # Applies k8s/ to a real API server. Needs kube-apiserver, etcd, kubectl and openssl on PATH.
 check-k8s: $(INSTALLED)
 	CI=true $(BIN)/pytest tests/deploy/check_apiserver.py

@@ -8,9 +8,22 @@ from msgspec import Meta, Raw, Struct
 from processor.messages import limits
 from processor.messages.refusals import Code, Refusal, shown
 
+
+def _quotable(kind: str, pattern: str = r"^\d+(\.\d+)?([eE][+-]?\d+)?$", **bounds: int) -> Meta:
+    """For the schema alone: a number that may come quoted. The rules check the bounds, with a better message."""
+    return Meta(extra_json_schema={"wire_type": [kind, "string"], "pattern": pattern, **bounds})
+
+
 Id = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.ID_BYTES})] | int
-Count = Annotated[int, Meta(ge=0)]
-Reason = str | int | None
+ParentId = Annotated[Id | None, Meta(description="Needed when the record has no key. Must agree with the key.")]
+ChildId = Annotated[Id, Meta(description='Unique within the parent. 7 and "7" are the same ID.')]
+Count = Annotated[int, Meta(ge=0), _quotable("integer", maximum=limits.CHILDREN)]
+Percentage = Annotated[Decimal, _quotable("number", minimum=0, maximum=100)]
+Seconds = Annotated[float, Meta(ge=0), _quotable("number", maximum=limits.TIMEOUT_SECONDS)]
+FirstNumber = Annotated[int, Meta(ge=0, le=1), _quotable("integer", "^[01]$")]
+Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+Metadata = Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
+Reason = Annotated[str | int | None, Meta(description=f"Why. Cut to {limits.REASON_CHARACTERS} characters.")]
 Decide = Literal["early", "when_complete"]
 
 NO_METADATA = Raw(b"null")
@@ -19,22 +32,22 @@ NO_METADATA = Raw(b"null")
 class Terms(Struct, kw_only=True, omit_defaults=True, gc=False):
     """The terms that both a result and a register may carry."""
 
-    parent_id: Id | None = None
-    expected: Count | None = None
-    threshold_percentage: Decimal | None = None
-    min_successes: Count | None = None
-    decide: Decide | None = None
-    deadline: Annotated[str, Meta(extra_json_schema={"format": "date-time"})] | None = None
-    timeout_seconds: Annotated[float, Meta(ge=0)] | None = None
-    reports_to: Id | None = None
-    numbered_from: Annotated[int, Meta(ge=0, le=1)] | None = None
+    parent_id: ParentId = None
+    expected: Annotated[Count | None, Meta(description="The number of children.")] = None
+    threshold_percentage: Annotated[Percentage | None, Meta(description="The share that must succeed.")] = None
+    min_successes: Annotated[Count | None, Meta(description="A count, instead of threshold_percentage.")] = None
+    decide: Annotated[Decide | None, Meta(description="when_complete holds the outcome until closing.")] = None
+    deadline: Annotated[Instant | None, Meta(description="When the parent closes at the latest.")] = None
+    timeout_seconds: Annotated[Seconds | None, Meta(description="A deadline, from the record's timestamp.")] = None
+    reports_to: Annotated[Id | None, Meta(description="The parent above, which counts this one as a child.")] = None
+    numbered_from: Annotated[FirstNumber | None, Meta(description="Child IDs count up from this number.")] = None
 
 
 class Result(Terms, kw_only=True):
     """One child's result. Other fields are ignored."""
 
-    child_id: Id
-    status: str
+    child_id: ChildId
+    status: Annotated[str, Meta(description="success, failure, pending or a word from the settings, in any case.")]
     reason: Reason = None
     type: Literal["result"] | None = None
 
@@ -46,23 +59,23 @@ class SuccessWithErrors(Result, kw_only=True):
 class Register(Terms, kw_only=True, tag="register", forbid_unknown_fields=True):
     """A parent's terms."""
 
-    children: list[Id] | None = None
-    metadata: Raw = NO_METADATA
+    children: Annotated[list[Id] | None, Meta(description="Child IDs. Several messages add up.")] = None
+    metadata: Annotated[Metadata, Meta(description="Echoed in the outcome and the summary.")] = NO_METADATA
 
 
 class Entry(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """A child in a list, with a reason."""
 
-    child_id: Id
+    child_id: ChildId
     reason: Reason = None
 
 
 class Lists(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """The lists of children that `results` and `resolve_remaining` carry."""
 
-    parent_id: Id | None = None
-    succeeded: list[Id | Entry] | None = None
-    failed: list[Id | Entry] | None = None
+    parent_id: ParentId = None
+    succeeded: Annotated[list[Id | Entry] | None, Meta(description="Children that succeeded.")] = None
+    failed: Annotated[list[Id | Entry] | None, Meta(description="Children that failed.")] = None
 
 
 class Results(Lists, kw_only=True, tag="results"):
@@ -72,14 +85,14 @@ class Results(Lists, kw_only=True, tag="results"):
 class ResolveRemaining(Lists, kw_only=True, tag="resolve_remaining"):
     """Applies its lists, then gives `status` to every child still without a final result."""
 
-    status: str
+    status: Annotated[str, Meta(description="A word for success or failure.")]
     reason: Reason = None
 
 
 class Cancel(Struct, kw_only=True, omit_defaults=True, tag="cancel", forbid_unknown_fields=True, gc=False):
     """Closes the parent. With no outcome yet, it fails."""
 
-    parent_id: Id | None = None
+    parent_id: ParentId = None
     reason: Reason = None
 
 

@@ -1,10 +1,12 @@
 """The messages that the worker writes."""
 
 from decimal import Decimal
-from typing import Any, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from processor.messages import limits
+from processor.messages.inputs import Instant
 from processor.messages.records import Headers
 
 Verdict = Literal["THRESHOLD_PASSED", "THRESHOLD_PASSED_WITH_ERRORS", "THRESHOLD_FAILED"]
@@ -15,49 +17,52 @@ IN_PROGRESS: Final = "IN_PROGRESS"
 
 Cause = Literal["threshold_reached", "empty", "threshold_unreachable", "deadline", "cancelled"]
 ClosedBy = Literal["complete", "deadline", "cancelled"]
+Percentage = int | Annotated[Decimal, Meta(extra_json_schema={"wire_type": "number"})]
+
+_FIRST = f"The first {limits.LISTED_CHILDREN}"
 
 
 class FailedChild(Struct, gc=False):
     """A child that failed."""
 
-    child_id: str
-    reason: str | None
+    child_id: Annotated[str, Meta(description="The child's ID, as text.")]
+    reason: Annotated[str | None, Meta(description="The reason that came with its result.")]
 
 
 class Source(Struct, gc=False):
     """The deciding record's place in the input."""
 
-    partition: int
-    offset: int
+    partition: Annotated[int, Meta(description="The partition of the input topic.")]
+    offset: Annotated[int, Meta(description="The offset in that partition.")]
 
 
 class Outcome(Struct, gc=False):
     """A parent's one outcome, with the counts at the deciding record."""
 
-    id: str
-    parent_id: str
-    outcome: Verdict
-    reason: Cause
-    expected: int | None
-    required: int | None
-    succeeded: int
-    failed: int
-    pending: int | None
-    threshold_percentage: int | Decimal | None
-    failed_children: list[FailedChild]
-    reports_to: str | None
-    metadata: dict[str, Any] | None
-    note: str | None
-    source: Source | None
-    decided_at: str
+    id: Annotated[str, Meta(description="outcome/ or summary/, then the parent's ID.")]
+    parent_id: Annotated[str, Meta(description="The parent's ID, as text. Also the record's key.")]
+    outcome: Annotated[Verdict, Meta(description="The decision. It never changes.")]
+    reason: Annotated[Cause, Meta(description="What led to the decision.")]
+    expected: Annotated[int | None, Meta(description="The number of children, if known.")]
+    required: Annotated[int | None, Meta(description="The successes needed to pass, once expected is known.")]
+    succeeded: Annotated[int, Meta(description="Children counted as a success.")]
+    failed: Annotated[int, Meta(description="Children counted as a failure.")]
+    pending: Annotated[int | None, Meta(description="Children without a final result, once expected is known.")]
+    threshold_percentage: Annotated[Percentage | None, Meta(description="The percentage that applies, if one does.")]
+    failed_children: Annotated[list[FailedChild], Meta(description=f"{_FIRST} failures, in the order counted.")]
+    reports_to: Annotated[str | None, Meta(description="The parent above.")]
+    metadata: Annotated[dict[str, Any] | None, Meta(description="As registered.")]
+    note: Annotated[str | None, Meta(description="The reason of a cancel or resolve_remaining.")]
+    source: Annotated[Source | None, Meta(description="The deciding record. Null when a deadline decided.")]
+    decided_at: Annotated[Instant, Meta(description="The deciding record's timestamp, or the deadline.")]
 
 
 class Summary(Outcome):
     """A parent's final counts, written once when it closes."""
 
-    closed_by: ClosedBy
-    closed_at: str
-    missing_children: list[str] | None
+    closed_by: Annotated[ClosedBy, Meta(description="What closed the parent.")]
+    closed_at: Annotated[Instant, Meta(description="The closing record's timestamp, or the deadline.")]
+    missing_children: Annotated[list[str] | None, Meta(description=f"{_FIRST} without a result. Null if unnamed.")]
 
 
 class Standing(Summary):
