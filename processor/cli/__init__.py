@@ -10,6 +10,11 @@ COMMANDS = {
     "broker": ("local:broker", "Run a local Apache Kafka, for trying and testing."),
     "worker": ("worker:worker", "Run one member of the consumer group."),
     "replay": ("replay:replay", "Apply the rules to a file, with no broker."),
+    "send": ("send:send", "Send a file of messages to Kafka."),
+    "watch": ("watch:watch", "Print outcomes as they come, or wait for some parents."),
+    "rejects": ("watch:rejects", "Show the records that were refused, and why."),
+    "resolve": ("repair:resolve", "Give one status to every child that a parent still lacks."),
+    "cancel": ("repair:cancel", "Close a parent now. With no outcome yet, it fails."),
     "status": ("lookups:status", "Show one parent and the children that it lacks."),
     "list": ("lookups:list_parents", "List parents by state, age or level."),
 }

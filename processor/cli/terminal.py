@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+import click
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -76,6 +77,14 @@ def print_parents(to: Console, parents: Sequence[Outcome]) -> None:
             Text("; ".join(_details(parent, is_top=not branch))),
         )
     to.print(table)
+
+
+def outcome_line(parent: Outcome) -> str:
+    """An outcome or a summary on one line, for `click.echo`."""
+    counts = f"{parent.succeeded:,}/{_known(parent.expected)} succeeded, {parent.failed:,} failed"
+    word = click.style(f"{parent.outcome:{len(PASSED_WITH_ERRORS)}}", STYLES[parent.outcome])
+    details = "; ".join((counts, *_details(parent, is_top=True)))
+    return f"{plain(parent.decided_at)}  {word}  {plain(parent.parent_id)}  {details}"
 
 
 def _known(number: int | None) -> str:

@@ -145,9 +145,14 @@ class Client:
         parent = id_text(parent_id, "parent_id")
         await self._send(parent, [checked(Cancel(parent_id=parent, reason=kept_reason(reason)))])
 
-    async def send_encoded(self, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
+    async def send_encoded(
+        self, keys: Sequence[bytes], values: Sequence[bytes], timestamps_ms: Sequence[int] | None = None
+    ) -> None:
         """Send messages that are JSON already, unchecked, each under its parent's ID."""
-        await (self._sender or await self._start_sender()).add_all(keys, values)
+        times_ms: Sequence[int | None] = [None] * len(keys) if timestamps_ms is None else timestamps_ms
+        if not len(keys) == len(values) == len(times_ms):
+            raise ValueError("keys, values and timestamps_ms differ in length; give one of each for every message")
+        await (self._sender or await self._start_sender()).add_all(keys, values, times_ms)
 
     async def flush(self) -> None:
         """Wait until Kafka has every record sent so far, on all its in-sync replicas."""

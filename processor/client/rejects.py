@@ -1,11 +1,17 @@
 """A record of the rejects topic, with its headers read."""
 
+from contextlib import suppress
 from typing import Self
 
 from aiokafka import ConsumerRecord
-from msgspec import Struct
+from msgspec import Struct, json
 
+from processor.messages.inputs import Id
 from processor.messages.refusals import HEADER_PREFIX
+
+
+class _Stated(Struct):
+    parent_id: Id
 
 
 class Reject(Struct):
@@ -18,6 +24,13 @@ class Reject(Struct):
     offset: int | None
     key: bytes | None
     value: bytes | None
+
+    @property
+    def parent_id(self) -> str | None:
+        """The parent that the value names, or else the key, as far as either can be read."""
+        with suppress(ValueError, RecursionError):
+            return str(json.decode(self.value or b"", type=_Stated).parent_id)
+        return self.key.decode(errors="backslashreplace") if self.key else None
 
     @classmethod
     def from_record(cls, record: ConsumerRecord) -> Self:

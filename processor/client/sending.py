@@ -43,11 +43,11 @@ class Sender:
                 self._queue_of.clear()
             queue = self._queue_of[key] = self._queues[partition_of(key, len(self._queues))]
         if not queue or queue[-1].append(timestamp=None, key=key, value=value) is None:
-            self._begin_batch(queue, key, value)
+            self._begin_batch(queue, key, value, None)
         self._bytes_since_pause += len(value)
         return self._bytes_since_pause > _PAUSE_EVERY_BYTES
 
-    async def add_all(self, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
+    async def add_all(self, keys: Sequence[bytes], values: Sequence[bytes], times_ms: Sequence[int | None]) -> None:
         """Queue many records, with their keys hashed together."""
         for start in range(0, len(keys), _RECORDS_A_STEP):
             await self.pause()
@@ -57,10 +57,10 @@ class Sender:
             distinct = list(set(keys[step]))
             queues = [self._queues[partition] for partition in partitions_of(distinct, len(self._queues))]
             queue_of = dict(zip(distinct, queues, strict=True))
-            for key, value in zip(keys[step], values[step], strict=True):
+            for key, value, at_ms in zip(keys[step], values[step], times_ms[step], strict=True):
                 queue = queue_of[key]
-                if not queue or queue[-1].append(timestamp=None, key=key, value=value) is None:
-                    self._begin_batch(queue, key, value)
+                if not queue or queue[-1].append(timestamp=at_ms, key=key, value=value) is None:
+                    self._begin_batch(queue, key, value, at_ms)
 
     async def pause(self) -> None:
         """Let the batches go out, and wait if too many are queued."""
@@ -78,9 +78,9 @@ class Sender:
         await asyncio.wait([self._rounds])
         await self._fail(ClientError("The client is closed"))
 
-    def _begin_batch(self, queue: deque[BatchBuilder], key: bytes, value: bytes) -> None:
+    def _begin_batch(self, queue: deque[BatchBuilder], key: bytes, value: bytes, at_ms: int | None) -> None:
         queue.append(self._producer.create_batch())
-        queue[-1].append(timestamp=None, key=key, value=value)
+        queue[-1].append(timestamp=at_ms, key=key, value=value)
         self._has_work.set()
 
     async def _wait_for_round(self, number: int) -> None:
