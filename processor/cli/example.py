@@ -6,8 +6,8 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from processor.cli.terminal import verdict
 from processor.client import Client, Outcome
-from processor.messages.outputs import FAILED, PASSED, PASSED_WITH_ERRORS
 from processor.settings import Settings
 
 
@@ -27,8 +27,6 @@ BATCHES = (
     Batch("batch-2", 100, {"tx-3": "AC04"}),
     Batch("batch-3", 80, {"tx-2": "AM04"}),
 )
-
-_COLOURS = {PASSED: "green", PASSED_WITH_ERRORS: "yellow", FAILED: "red"}
 
 
 async def play(settings: Settings) -> list[Outcome]:
@@ -58,14 +56,14 @@ def sent_table(settings: Settings) -> Table:
 
 
 def outcomes_table(settings: Settings, outcomes: list[Outcome]) -> Table:
-    caption = "Counts are those at the deciding result: a batch fails as soon as it cannot pass."
+    caption = "Counts are those at the result that decided the parent."
     table = _table(
         f"Read from {settings.outcomes_topic}", caption, "parent", "outcome", "needed", "succeeded", "failed"
     )
     for outcome in outcomes:
         table.add_row(
             outcome.parent_id,
-            Text(outcome.outcome, _COLOURS[outcome.outcome]),
+            verdict(outcome.outcome),
             f"{outcome.required} of {outcome.expected}",
             str(outcome.succeeded),
             ", ".join(child.child_id for child in outcome.failed_children),

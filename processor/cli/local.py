@@ -10,9 +10,9 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 
 import click
-from rich.console import Console
 
 from processor.cli import example
+from processor.cli.terminal import console
 from processor.client import ClientError
 from processor.localkafka import DEFAULT_VERSION, VERSIONS, LocalKafka, LocalKafkaError, Tether, free_port
 from processor.settings import IPF_VARIABLE, PREFIX, Settings
@@ -63,7 +63,7 @@ def demo() -> None:
                 outcomes = asyncio.run(asyncio.wait_for(example.play(settings), _PATIENCE_SECONDS))
     except LocalKafkaError as error:
         raise click.ClickException(str(error)) from None
-    Console().print("", example.sent_table(settings), "", example.outcomes_table(settings, outcomes))
+    console().print("", example.sent_table(settings), "", example.outcomes_table(settings, outcomes))
 
 
 @contextmanager
