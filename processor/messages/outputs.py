@@ -1,5 +1,6 @@
 """The messages that the worker writes."""
 
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Annotated, Any, Final, Literal
 
@@ -90,5 +91,7 @@ class CloudEvents:
             ("content-type", b"application/json"),
         ]
 
-    def headers(self, parent_id: bytes) -> Headers:
-        return [*self._fixed, ("ce_id", self._id_prefix + parent_id), ("ce_subject", parent_id)]
+    def records(self, events: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[bytes, bytes, Headers]]:
+        """Each pair of parent ID and value, with its headers."""
+        fixed, prefix = self._fixed, self._id_prefix
+        return ((key, value, [*fixed, ("ce_id", prefix + key), ("ce_subject", key)]) for key, value in events)

@@ -38,9 +38,9 @@ class Outbox:
         self.roll_ups.append(record)
         self.size_bytes += _RECORD_BYTES
 
-    def refuse(self, record: Incoming, refusal: Refusal) -> None:
+    def refuse(self, record: Incoming, refusal: Refusal, topic: str = "") -> None:
         partition = record.partition if type(record) is Record else self._partition
-        self.rejects.append(reject(record, refusal, self._input_topic, partition))
+        self.rejects.append(reject(record, refusal, topic or self._input_topic, partition))
         self.codes[refusal.code] += 1
         self.size_bytes += len(record.value or b"") + 3 * _RECORD_BYTES
 

@@ -88,7 +88,7 @@ class Store:
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """The keys with a prefix and their values, in order, from `start` on. Finish with it before any await."""
         end = keys.end_of(prefix)
-        floor = self._floors.get(prefix[0], prefix)
+        floor = self._floors[prefix[0]] if prefix in keys.TIMED else prefix
         if floor >= end:
             return
         with _errors():
@@ -107,6 +107,9 @@ class Store:
         """No key of a timed kind has an earlier time. Reads nothing; exact after a scan."""
         floor = self._floors[kind[0]]
         return None if floor == keys.end_of(kind) else keys.time_of(floor)
+
+    def is_empty(self) -> bool:
+        return next(self.scan(b""), None) is None
 
     def mark(self) -> formats.Mark | None:
         value = self.get(keys.MARK)

@@ -22,11 +22,10 @@ class Retention:
     parent_ms: int
 
 
-def next_due_ms(store: Store, retention: Retention) -> int | None:
-    """Nothing is due until the horizon is past this time."""
+def due_times_ms(store: Store, retention: Retention) -> list[int]:
+    """For deadlines and each stage of retention: nothing is due until the horizon is past this time."""
     waits = {keys.DEADLINE: 0, keys.CLOSED: retention.children_ms, keys.FORGOTTEN: retention.parent_ms}
-    times = [at + wait for kind, wait in waits.items() if (at := store.earliest_ms(kind)) is not None]
-    return min(times, default=None)
+    return [at + wait for kind, wait in waits.items() if (at := store.earliest_ms(kind)) is not None]
 
 
 def sweep(ledger: Ledger, horizon_ms: int, retention: Retention) -> bool:

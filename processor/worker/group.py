@@ -1,0 +1,100 @@
+"""What the consumer group knows: who owns a shard, and how far each has committed."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+
+from processor.settings import Settings
+from processor.state.formats import Position
+from processor.worker.errors import Setback
+from processor.worker.patches import admin
+from processor.worker.patches.admin import GroupOffset, Membership
+from processor.worker.patches.cluster import Cluster, Partition
+from processor.worker.tasks import persist
+
+_REPORT_GAP_SECONDS = 0.04
+
+
+class Note(msgspec.Struct):
+    """What a shard tells the others, as the metadata of its offsets."""
+
+    homes: int
+    hops: int
+
+
+def note_of(offset: GroupOffset) -> Note | None:
+    """None for an offset that a tool has set: it says nothing of what the shard has committed."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(offset.note, type=Note)
+    return None
+
+
+class Group:
+    """The offsets serve lag meters, autoscalers and deadlines. No shard ever resumes from them."""
+
+    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+        self.membership: Membership | None = None
+        self._settings = settings
+        self._cluster = cluster
+        self._homes: int | None = None
+        self._unreported: dict[int, Position] = {}
+        self._changed = asyncio.Event()
+
+    async def confirm(self) -> None:
+        """Raise Setback unless the group still gives this worker the shards that it holds."""
+        membership = self._member()
+        await admin.confirm_membership(self._cluster, self._settings.app_id, membership)
+
+    async def offsets(self, partitions: Iterable[Partition]) -> dict[Partition, GroupOffset]:
+        wanted = list(partitions)
+        return await persist(
+            "read the group's offsets", lambda: admin.group_offsets(self._cluster, self._settings.app_id, wanted)
+        )
+
+    async def homes(self) -> int:
+        """The number of home partitions. On an app's first start, this waits for shard 0 to fix it."""
+        while self._homes is None:
+            offsets = await self.offsets([Partition(self._settings.input_topic, 0)])
+            for note in filter(None, map(note_of, offsets.values())):
+                return self._keep_homes(note.homes)
+            await asyncio.sleep(0.05)
+        return self._homes
+
+    def _keep_homes(self, homes: int) -> int:
+        self._homes = homes
+        return homes
+
+    def report(self, shard: int, position: Position) -> None:
+        self._keep_homes(position.homes)
+        self._unreported[shard] = position
+        self._changed.set()
+
+    def withdraw(self, shard: int) -> None:
+        self._unreported.pop(shard, None)
+
+    async def run(self) -> None:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            await persist("commit the group's offsets", self.flush)
+            await asyncio.sleep(_REPORT_GAP_SECONDS)
+
+    async def flush(self) -> None:
+        if not (positions := dict(self._unreported)):
+            return
+        offsets = {}
+        for shard, position in positions.items():
+            note = msgspec.json.encode(Note(position.homes, position.hops)).decode()
+            offsets[Partition(self._settings.input_topic, shard)] = GroupOffset(position.input_offset, note)
+            offsets[Partition(self._settings.routing_topic, shard)] = GroupOffset(position.routing_offset, note)
+        await admin.commit_group_offsets(self._cluster, self._settings.app_id, self._member(), offsets)
+        for shard, position in positions.items():
+            if self._unreported.get(shard) is position:
+                del self._unreported[shard]
+
+    def _member(self) -> Membership:
+        if self.membership is None:
+            raise Setback("this worker has not joined the group")
+        return self.membership

@@ -1,0 +1,70 @@
+"""The time up to which deadlines may fire: every record sent before it, and its roll-ups, has been committed.
+
+To move it to now: sample the input's ends, and wait for the group's offsets to reach them. Then do the same for
+the routing topic, once for each trip that a forward or a chain of roll-ups can make. This never times out.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+
+from processor.settings import Settings
+from processor.worker.group import Group, note_of
+from processor.worker.patches.cluster import Cluster, Partition
+from processor.worker.tasks import now_ms, persist
+from processor.worker.topics import Topics
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_GRACE_MS = 250  # For a result that is stamped but still on its way to the broker.
+_WORTH_A_WARNING_SECONDS = 30
+
+
+class Horizon:
+    def __init__(self, settings: Settings, cluster: Cluster, topics: Topics, group: Group) -> None:
+        self.ms = 0
+        self.held_by: dict[Partition, int] = {}  # Offsets still to commit, on each partition that holds it up.
+        self.waiting_since: float | None = None  # On the monotonic clock.
+        self._settings = settings
+        self._cluster = cluster
+        self._topics = topics
+        self._group = group
+
+    async def run(self, due_times_ms: Callable[[], Iterable[int]], moved: Callable[[], None]) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            target_ms = now_ms() - _GRACE_MS
+            if any(self.ms <= due_ms < target_ms for due_ms in due_times_ms()):
+                self.waiting_since = time.monotonic()
+                await persist("find how far the input is read", self._catch_up)
+                self.ms, self.waiting_since = target_ms, None
+                moved()
+
+    async def _catch_up(self) -> None:
+        inputs = [Partition(self._settings.input_topic, n) for n in range(await self._topics.input_partitions())]
+        routes = [Partition(self._settings.routing_topic, n) for n in range(await self._group.homes())]
+        hops = await self._reach(await self._cluster.ends(inputs))
+        reached, trips = None, 0
+        while trips < hops and (ends := await self._cluster.ends(routes)) != reached:
+            hops = max(hops, await self._reach(ends))
+            reached, trips = ends, trips + 1
+
+    async def _reach(self, ends: dict[Partition, int]) -> int:
+        """Wait for the group, and return the longest way through the routing topic that these shards know of."""
+        pause = 0.01
+        while True:
+            offsets = await self._group.offsets(ends)
+            notes = {partition: note for partition, offset in offsets.items() if (note := note_of(offset))}
+            self.held_by = {
+                partition: end - offsets[partition].offset if partition in notes else end
+                for partition, end in ends.items()
+                if partition not in notes or offsets[partition].offset < end
+            }
+            if not self.held_by:
+                return max(note.hops for note in notes.values())
+            if self.waiting_since and time.monotonic() - self.waiting_since > _WORTH_A_WARNING_SECONDS:
+                log.warning("Deadlines wait for unread records on %s.", ", ".join(map(str, self.held_by)))
+            await asyncio.sleep(pause)
+            pause = min(1.2 * pause, 0.25)

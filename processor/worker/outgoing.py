@@ -1,0 +1,58 @@
+"""A sealed commit as records for each partition."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import repeat
+
+from processor.messages.outputs import CloudEvents
+from processor.messages.partitioning import partitions_of
+from processor.messages.records import Headers
+from processor.settings import Settings
+from processor.state import formats
+from processor.state.ledger import Commit
+from processor.worker.patches.cluster import Cluster, Partition
+from processor.worker.patches.producer import Outgoing
+
+_NO_HEADERS: Headers = []
+
+
+def records_of(commit: Commit, shard: int, settings: Settings, cluster: Cluster) -> dict[Partition, Iterable[Outgoing]]:
+    outbox, homes = commit.outbox, commit.position.homes
+    records: dict[Partition, Iterable[Outgoing]] = {
+        Partition(settings.changelog_topic, shard): zip(commit.changes, commit.changes.values(), repeat(_NO_HEADERS))
+    }
+
+    for topic, events, cloud in (
+        (settings.outcomes_topic, outbox.outcomes, CloudEvents(settings.app_id, "outcome")),
+        (settings.summaries_topic, outbox.summaries, CloudEvents(settings.app_id, "summary")),
+    ):
+        if events:
+            for number, group in _by_partition(events, cluster.known_partitions(topic), shard, homes).items():
+                records[Partition(topic, number)] = cloud.records(group)
+
+    if outbox.rejects:
+        topic = settings.rejects_topic
+        records[Partition(topic, shard % cluster.known_partitions(topic))] = outbox.rejects
+
+    routed = outbox.forwards
+    if outbox.roll_ups:
+        above = partitions_of([record.key or b"" for record in outbox.roll_ups], homes)
+        for record, home in zip(outbox.roll_ups, above, strict=True):
+            routed.setdefault(home, []).append(record)
+    for home, carried in routed.items():
+        records[Partition(settings.routing_topic, home)] = zip(
+            repeat(None), formats.parcels(carried), repeat(_NO_HEADERS)
+        )
+    return records
+
+
+def _by_partition(
+    events: list[tuple[bytes, bytes]], partitions: int, shard: int, homes: int
+) -> dict[int, list[tuple[bytes, bytes]]]:
+    """Where Java's partitioner would put each."""
+    if homes % partitions == 0:  # The shard already is the hash of its parents, modulo `homes`.
+        return {shard % partitions: events}
+    groups = defaultdict(list)
+    for event, number in zip(events, partitions_of([key for key, _ in events], partitions), strict=True):
+        groups[number].append(event)
+    return groups

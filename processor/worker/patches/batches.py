@@ -1,0 +1,98 @@
+"""A fetch's bytes to committed records, a bounded slice at a time."""
+
+import struct
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from aiokafka.record.default_records import DefaultRecordBatch
+
+from processor.messages.records import Incoming
+from processor.worker.errors import Fatal, Setback
+from processor.worker.patches import awkward
+from processor.worker.patches.cluster import Partition
+
+SLICE_RECORDS = 2048
+SLICE_BYTES = 1 << 20
+_EXPANDED_BYTES = 8 << 20
+
+# Base offset, length, magic, attributes, last offset delta, producer ID, record count.
+_HEADER = struct.Struct(">qi4xb4xhi16xq6xi")
+_LENGTH_END, _ATTRIBUTES_LOW = 12, 22
+_CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
+
+
+class Slice(NamedTuple):
+    records: list[Incoming]
+    size_bytes: int
+    next_offset: int  # Past transaction markers and aborted records too.
+
+
+class Fetched:
+    def __init__(
+        self, partition: Partition, offset: int, data: bytes, aborted: list[tuple[int, int]], stable_end: int
+    ) -> None:
+        self.stable_end = stable_end
+        self.next_offset = offset
+        self._partition = partition
+        self._offset = offset
+        self._batches: list[tuple[bytes, int, int, int]] = []
+
+        aborted = sorted(aborted, key=lambda transaction: -transaction[1])
+        aborting, start = set(), 0
+        while start + _HEADER.size <= len(data):
+            base, length, magic, attributes, last_delta, producer, count = _HEADER.unpack_from(data, start)
+            if magic != 2:
+                raise Fatal(f"{partition} holds records from before Kafka 0.11 at offset {base}; use a new topic")
+            if (end := start + _LENGTH_END + length) > len(data):
+                break  # The broker cuts the last batch at the size asked for.
+            self.next_offset = base + last_delta + 1
+            while aborted and aborted[-1][1] < self.next_offset:
+                aborting.add(aborted.pop()[0])
+            if attributes & _CONTROL:
+                aborting.discard(producer)  # Never opened: compaction may have emptied the marker.
+            elif count and not (attributes & _TRANSACTIONAL and producer in aborting):
+                batch = data[start:end]
+                if not DefaultRecordBatch(batch).validate_crc():
+                    raise Setback(f"the batch at offset {base} of {partition} fails its checksum")
+                self._batches.append((batch, attributes & _CODEC, count, base))
+            start = end
+
+    def slices(self) -> Iterator[Slice]:
+        records: list[Incoming] = []
+        size, offset = 0, self._offset
+        batches, self._batches = self._batches, []
+        for batch, codec, count, base in batches:
+            for part, part_bytes in self._parse(batch, codec, count):
+                if base < offset:  # Only a fetch's first batch starts before the offset asked for.
+                    part = [record for record in part if (record.offset or 0) >= offset]
+                records += part
+                size += part_bytes
+                if len(records) >= SLICE_RECORDS or (size >= SLICE_BYTES and records):
+                    yield Slice(records, size, (records[-1].offset or 0) + 1)
+                    records, size = [], 0
+        if self.next_offset > offset:
+            yield Slice(records, size, self.next_offset)
+
+    def _parse(self, batch: bytes, codec: int, count: int) -> Iterator[tuple[list[Incoming], int]]:
+        done, plain = 0, batch
+        if codec:
+            header = bytearray(batch[: _HEADER.size])
+            header[_ATTRIBUTES_LOW] &= ~_CODEC
+            plain = bytes(header) + awkward.expand(batch[_HEADER.size :], codec).read(_EXPANDED_BYTES)
+        if not codec or len(plain) < _HEADER.size + _EXPANDED_BYTES:
+            parsed = DefaultRecordBatch(plain)
+            try:
+                while done < count:
+                    part = list(islice(parsed, min(count - done, SLICE_RECORDS)))
+                    done += len(part)
+                    yield part, len(plain) * len(part) // count
+                return
+            except UnicodeDecodeError:
+                pass
+        del plain
+        stream = awkward.expand(batch[_HEADER.size :], codec)
+        for record, size in islice(
+            awkward.records(DefaultRecordBatch(batch), stream, self._partition.number), done, count
+        ):
+            yield [record], size

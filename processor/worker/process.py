@@ -1,0 +1,67 @@
+"""The worker as a process: signals, the event loop, and the exit code."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+import uvloop
+
+from processor.settings import Settings
+from processor.state.formats import NewerFormat
+from processor.worker import logs
+from processor.worker.errors import Fatal
+from processor.worker.tasks import race
+from processor.worker.worker import Worker
+
+log = logging.getLogger(__name__)
+
+Serve = Callable[[Worker], AbstractAsyncContextManager[object]]
+
+_STOP_SECONDS = 10
+
+
+def run(settings: Settings, serve: Serve = nullcontext) -> int:
+    """Run a worker until SIGTERM or SIGINT, inside `serve`, and return the exit code."""
+    logs.configure(settings.log_level)
+    # A batch makes many objects and no cycles, so collections are mostly wasted.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
+    return uvloop.run(_main(settings, serve))
+
+
+async def _main(settings: Settings, serve: Serve) -> int:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    worker, code = Worker(settings), 1
+    try:
+        _check_data_dir(settings)
+        async with serve(worker):
+            await race(worker.run(), stop.wait())
+        code = 0
+    except (Fatal, NewerFormat) as error:
+        log.critical("Stopping: %s.", error)
+    except (Exception, asyncio.CancelledError):  # A cancellation that leaks from a library is no normal end.
+        log.critical("Stopping after an unexpected error.", exc_info=True)
+    # aiokafka's goodbye waits for a broker that may be gone. All that matters is committed or will be redone.
+    watchdog = threading.Timer(_STOP_SECONDS, os._exit, [code])
+    watchdog.daemon = True
+    watchdog.start()
+    await worker.stop()
+    if code == 0:
+        log.info("Stopped.")
+    return code
+
+
+def _check_data_dir(settings: Settings) -> None:
+    try:
+        settings.data_dir.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Fatal(f"data_dir is {str(settings.data_dir)!r} ({error.strerror}); use a writable directory") from None
+    if not os.access(settings.data_dir, os.W_OK):
+        raise Fatal(f"data_dir is {str(settings.data_dir)!r}, which is read-only; use a writable directory")

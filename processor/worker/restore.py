@@ -1,0 +1,101 @@
+"""Bringing a shard's disk up to the end of its changelog."""
+
+import uuid
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from processor.state import formats, keys
+from processor.state.store import Changes, Store, StoreDamaged
+from processor.worker.errors import Fatal, OutOfRange, Setback
+from processor.worker.patches.cluster import Partition
+from processor.worker.patches.fetching import follow
+from processor.worker.tasks import now_ms
+
+if TYPE_CHECKING:
+    from processor.worker.shard import Shard
+
+
+async def restore(shard: "Shard", store: Store) -> formats.Position:
+    """Replay the changelog, once the shard is fenced. Raises StoreDamaged for a disk that must be wiped first."""
+    worker, changelog = shard.worker, shard.changelog
+    mark, held = store.mark(), store.position()
+    start, end = (
+        (await worker.cluster.starts([changelog]))[changelog],
+        (await worker.cluster.ends([changelog]))[changelog],
+    )
+    if end == 0:
+        await _check_first_start(shard)  # Before the wipe below: the disk may be the only copy left.
+
+    if mark is None or held is None:
+        if not store.is_empty():
+            raise StoreDamaged("its last restore was cut short")
+    elif not start <= mark.offset < end:
+        raise StoreDamaged("it belongs to another changelog")
+    elif now_ms() - mark.at_ms > worker.topics.tombstone_ms // 2:
+        raise StoreDamaged("it is so old that the changelog may have dropped deletions that it lacks")
+    else:
+        start = mark.offset  # The position there, or a later one, shows whose changelog this is.
+
+    position, offset = await _replay(shard, store, start, end, held)
+    if position is None:
+        if held is not None:
+            raise StoreDamaged("it belongs to another changelog")
+        return await _first_position(shard)
+    store.apply({}, formats.Mark(offset, now_ms()))
+    await _check_input(shard, position)
+    return position
+
+
+async def _replay(
+    shard: "Shard", store: Store, start: int, end: int, held: formats.Position | None
+) -> tuple[formats.Position | None, int]:
+    """The last position in the changelog, and its offset. The disk has no mark until the replay is whole."""
+    position, offset = None, 0
+    shard.restore_remaining = end - start
+    if start == end:
+        return position, offset
+    async with aclosing(follow(shard.worker.cluster, shard.changelog, start, shard.worker.fetch_bytes)) as fetches:
+        try:
+            async for fetched in fetches:
+                for records, _, _ in fetched.slices():
+                    changes: Changes = {record.key or b"": record.value for record in records}
+                    if value := changes.get(keys.POSITION):
+                        position = formats.decode_position(value)
+                        if held and (position.lineage != held.lineage or position.commits < held.commits):
+                            raise StoreDamaged("it belongs to another changelog")
+                        offset = next(each.offset or 0 for each in reversed(records) if each.key == keys.POSITION)
+                    store.apply(changes, None)
+                shard.restore_remaining = max(0, end - fetched.next_offset)
+                if fetched.next_offset >= end:
+                    break
+        except OutOfRange:
+            raise Setback(f"{shard.changelog} changed under the restore") from None
+    return position, offset
+
+
+async def _check_first_start(shard: "Shard") -> None:
+    settings = shard.worker.settings
+    if await shard.worker.group.offsets([shard.input, shard.routing]):
+        raise Fatal(
+            f"group {settings.app_id} has read {shard.input}, but {shard.changelog} holds no state: the changelog was "
+            "deleted or recreated, and outcomes would repeat; bring the topic back from a backup, or start over "
+            "with a new THRESHOLD_APP_ID and new output topics"
+        )
+
+
+async def _first_position(shard: "Shard") -> formats.Position:
+    await _check_first_start(shard)
+    worker = shard.worker
+    # Shard 0 fixes the number of homes, so that shards which start around a growth of the input agree.
+    homes = await worker.topics.input_partitions() if shard.number == 0 else await worker.group.homes()
+    starts = await worker.cluster.starts([shard.input, shard.routing])
+    return formats.Position(uuid.uuid4().hex, homes, shard.input.topic, starts[shard.input], starts[shard.routing])
+
+
+async def _check_input(shard: "Shard", position: formats.Position) -> None:
+    fix = "set it back, or start over with a new THRESHOLD_APP_ID"
+    if position.input_topic != shard.input.topic:
+        raise Fatal(f"the state is that of input topic {position.input_topic}, not {shard.input.topic}; {fix}")
+    if (partitions := await shard.worker.topics.input_partitions()) < position.homes:
+        missing = Partition(shard.input.topic, partitions)
+        raise Fatal(f"the input had {position.homes} partitions, and now {missing} is gone; {fix}")
