@@ -29,6 +29,10 @@ FIELDS = {
     "resolve_remaining": {"status", "succeeded", "failed", "reason"},
     "cancel": {"reason"},
 }
+CODES = (
+    "too_large malformed conflicting_registration conflicting_result late expected_unknown unknown_child surplus_child"
+)
+DAY = 86_400_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -77,7 +81,7 @@ def read_terms(message, parent_id, now):
     need(terms.get("numbered_from", 0) in (0, 1))
     need(terms.get("decide", "early") in ("early", "when_complete"))
     need(type(terms.get("metadata", {})) is dict)
-    need(len(json.dumps(terms.get("metadata"))) <= 4096, "too_large")
+    need(len(json.dumps(terms.get("metadata"), default=float)) <= 4096, "too_large")
     for pair in (
         {"threshold_percentage", "min_successes"},
         {"deadline", "timeout_seconds"},
@@ -87,7 +91,7 @@ def read_terms(message, parent_id, now):
     if "deadline" in terms:
         terms["deadline"] = (datetime.fromisoformat(terms["deadline"]) - EPOCH) // timedelta(milliseconds=1)
     if "timeout_seconds" in terms:
-        terms["timeout_seconds"] = now + math.ceil(terms["timeout_seconds"] * 1000)
+        terms["timeout_seconds"] = now + round(terms["timeout_seconds"] * 1000)
     if "reports_to" in terms:
         terms["reports_to"] = read_id(terms["reports_to"])
         need(terms["reports_to"] != parent_id)
@@ -96,13 +100,19 @@ def read_terms(message, parent_id, now):
     return terms
 
 
+def read_reason(holder):
+    text = None if holder.get("reason") is None else str(holder["reason"])
+    return text[:999] + "…" if text and len(text) > 1000 else text
+
+
 def read_entries(message):
     """The (child, status, reason) entries of a message's lists, failures first."""
     entries = []
     for name, status in (("failed", "failure"), ("succeeded", "success")):
         for entry in message.get(name, []):
             entry = entry if type(entry) is dict else {"child_id": entry}
-            entries.append((read_id(entry.get("child_id")), status, entry.get("reason")))
+            need(type(entry.get("child_id")) in (str, int) and entry.keys() <= {"child_id", "reason"})
+            entries.append((entry["child_id"], status, read_reason(entry)))
     return entries
 
 
@@ -114,11 +124,12 @@ class Parent:
     declared: list = field(default_factory=list)
     results: dict = field(default_factory=dict)  # child: (status, reason), in order of arrival
     errors_below: bool = False
-    rest: str | None = None  # the status that resolve_remaining gave
+    rest: str | None = None  # The status that resolve_remaining gave.
     note: str | None = None
     outcome: dict | None = None
+    decided_at: int | None = None
     closed_by: str | None = None
-    closed_at: int | None = None
+    retained_from: int | None = None
     forgotten: bool = False
 
     @property
@@ -131,28 +142,37 @@ class Parent:
 
     @property
     def required(self):
-        if "min_successes" in self.terms or self.expected is None:
-            return self.terms.get("min_successes")
+        if self.expected is None:
+            return None
+        if "min_successes" in self.terms:
+            return self.terms["min_successes"]
         return math.ceil(self.expected * Fraction(self.terms["threshold_percentage"]) / 100)
+
+    def over(self, now):
+        return self.closed_by in ("deadline", "cancelled") or (self.deadline is not None and now > self.deadline)
 
     def total(self, status):
         named = sum(1 for given, _ in self.results.values() if given == status)
         return named + (self.expected - len(self.results) if self.rest == status else 0)
 
-    def roll(self):
-        """The children that are known by name."""
-        if "numbered_from" in self.terms and self.expected is not None:
-            return [str(self.terms["numbered_from"] + n) for n in range(self.expected)]
-        return self.declared
+    def missing(self):
+        """The named children that have no result of their own, or None if children are not named."""
+        if (first := self.terms.get("numbered_from")) is None:
+            names = self.declared or None
+        elif self.expected is None:
+            names = map(str, range(first, max(map(int, self.results), default=first)))
+        else:
+            names = map(str, range(first, first + self.expected))
+        return names and [child for child in names if child not in self.results]
 
-    def misfit(self):
-        """Why the children declared and counted do not fit `expected`, if they do not."""
-        if self.expected is None:
-            return None
-        roll = self.roll()
-        if len({*roll, *self.results}) <= self.expected:
-            return None
-        return "unknown_child" if roll and len(roll) == self.expected else "surplus_child"
+    def is_stranger(self, child):
+        if (first := self.terms.get("numbered_from")) is None:
+            return 0 < len(self.declared) == self.expected and child not in self.declared
+        size = 10**10 if self.expected is None else self.expected
+        return not (child.isdecimal() and str(int(child)) == child and first <= int(child) < first + size)
+
+    def overflows(self, *more):
+        return self.expected is not None and len({*self.declared, *self.results, *more}) > self.expected
 
     def verdict(self):
         if self.expected is None:
@@ -166,7 +186,9 @@ class Parent:
 
     def fields(self):
         succeeded, failed = self.total("success"), self.total("failure")
-        failures = [{"child_id": c, "reason": why} for c, (status, why) in self.results.items() if status == "failure"]
+        failures = [(child, reason) for child, (status, reason) in self.results.items() if status == "failure"]
+        if self.rest == "failure":
+            failures += [(child, None) for child in self.missing() or []]
         return {
             "parent_id": self.id,
             "expected": self.expected,
@@ -175,21 +197,27 @@ class Parent:
             "failed": failed,
             "pending": None if self.expected is None else self.expected - succeeded - failed,
             "threshold_percentage": self.terms.get("threshold_percentage"),
-            "failed_children": failures[:100],
+            "failed_children": [{"child_id": child, "reason": reason} for child, reason in failures[:100]],
             "reports_to": self.terms.get("reports_to"),
             "metadata": self.terms.get("metadata"),
             "note": self.note,
+            **self.outcome,
         }
 
 
 class Model:
-    """Appends to `outcomes`, `summaries`, `rejects` and `roll_ups`. The caller delivers the roll-ups."""
+    """Appends to `outcomes`, `summaries`, `rejects` and `roll_ups`. The caller delivers the roll-ups.
 
-    def __init__(self, percentage=100, timeout=None, retention=14 * 86_400_000, parent_retention=400 * 86_400_000):
+    `reached` notes which rules a log has used, so that a test can tell whether its logs are varied enough.
+    """
+
+    def __init__(self, percentage=100, timeout=None, retention=14 * DAY, parent_retention=400 * DAY):
         self.percentage, self.timeout = Fraction(percentage), timeout
         self.retention, self.parent_retention = retention, parent_retention
+        self.clock = 0
         self.parents = {}
         self.outcomes, self.summaries, self.rejects, self.roll_ups = [], [], [], []
+        self.reached = set()
 
     def send(self, key, value, now, source):
         try:
@@ -200,27 +228,42 @@ class Model:
             need(type(message) is dict)
             message = {name: given for name, given in message.items() if given is not None}
             parent_id = read_id(message.pop("parent_id", key))
-            need(key in (None, parent_id, json.dumps(parent_id)))
+            need(key in (None, parent_id, json.dumps(parent_id, ensure_ascii=False)))
             self.apply(parent_id, message, now, source)
         except Refused as refusal:
             self.rejects.append((source, str(refusal)))
 
-    def deliver(self, roll_up):
-        parent_id, child, outcome, reason, now, source = roll_up
-        message = {"child_id": child, "status": "failure" if outcome == FAILED else "success", "reason": reason}
+    def deliver(self, child):
+        """Counts a decided parent as a child of the one above."""
+        outcome = child.outcome
+        message = {"child_id": child.id, "status": "success"}
+        if outcome["outcome"] == FAILED:
+            message |= {"status": "failure", "reason": outcome["reason"]}
+        errors = outcome["outcome"] == WITH_ERRORS
         try:
-            self.apply(parent_id, message, now, source, errors_below=outcome == WITH_ERRORS)
+            self.apply(child.terms["reports_to"], message, child.decided_at, outcome["source"], errors)
+            self.reached.add(f"roll-up of {outcome['outcome']}")
         except Refused as refusal:
-            self.rejects.append((source, str(refusal)))
+            self.rejects.append((outcome["source"], str(refusal)))
+            self.reached.add("refused roll-up")
+
+    def overdue(self, now):
+        due = [p for p in self.parents.values() if not p.closed_by and p.deadline is not None and p.deadline < now]
+        return sorted(due, key=lambda parent: (parent.deadline, parent.id))
+
+    def expire(self, parent):
+        self.close(parent, "deadline", parent.deadline, None)
 
     def advance(self, now):
-        for parent in list(self.parents.values()):
-            if not parent.closed_by and parent.deadline is not None and parent.deadline <= now:
-                self.close(parent, "deadline", parent.deadline, None)
-            if parent.closed_by and parent.closed_at + self.retention <= now:
-                parent.forgotten = True
-            if parent.closed_by and parent.closed_at + self.parent_retention <= now:
+        """Moves the worker's clock, which fires deadlines and ends retention."""
+        self.clock = now
+        for parent in self.overdue(now):
+            self.expire(parent)
+        for parent in [parent for parent in self.parents.values() if parent.closed_by]:
+            parent.forgotten = parent.retained_from + self.retention < now
+            if parent.retained_from + self.parent_retention < now:
                 del self.parents[parent.id]
+                self.reached.add("dropped parent")
 
     def apply(self, parent_id, message, now, source, errors_below=False):
         kind = message.pop("type", "result")
@@ -229,100 +272,104 @@ class Model:
         if kind == "result":
             need(status)
             message = {name: given for name, given in message.items() if name not in ("children", "metadata")}
-            entries = [(read_id(message.get("child_id")), status, message.get("reason"))]
+            entries = [(read_id(message.get("child_id")), status, read_reason(message))]
         else:
             need(kind != "resolve_remaining" or status in ("success", "failure"))
             entries = read_entries(message)
         terms = read_terms(message, parent_id, now)
 
         known = self.parents.get(parent_id)
-        if known and not known.closed_by and known.deadline is not None and now > known.deadline:
-            self.close(known, "deadline", known.deadline, None)
         parent = copy.deepcopy(known) or Parent(parent_id, None if self.timeout is None else now + self.timeout)
-        self.set_terms(parent, terms)
-        refused = []
+        refused = self.set_terms(parent, dict(terms), now)
         for entry in entries:
             try:
-                if self.count(parent, *entry) and errors_below:
+                if self.count(parent, *entry, now) and errors_below:
                     parent.errors_below = True
             except Refused as refusal:
-                if kind != "results":
-                    raise
                 refused.append(str(refusal))
         if kind == "resolve_remaining":
-            need(parent.closed_by in (None, "complete") and not parent.forgotten, "late")
-            need(parent.expected is not None, "expected_unknown")
+            if parent.forgotten or (parent.over(now) and parent.closed_by != "complete"):
+                refused.append("late")
+            if parent.expected is None:
+                refused.append("expected_unknown")
             if not parent.closed_by:
-                parent.rest, parent.note = status, message.get("reason")
+                parent.rest, parent.note = status, read_reason(message)
+        if refused:
+            need(kind == "results", min(refused, key=CODES.split().index))
+            need(known or parent.results, refused[0])
+            self.rejects.append((source, refused[0]))
+            self.reached.add("results refused in part")
 
         self.parents[parent_id] = parent
-        if refused:
-            self.rejects.append((source, refused[0]))
+        self.reached |= {kind, *terms}
         if parent.outcome and "reports_to" in parent.terms and "reports_to" not in known.terms:
-            self.roll_up(parent, now, source)
+            self.roll_ups.append(parent)
+            self.reached.add("reports_to after the outcome")
         if parent.closed_by:
             return
-        if kind == "cancel":
-            parent.note = message.get("reason")
+        if kind == "cancel" and not parent.over(now):
+            parent.note = read_reason(message)
             self.close(parent, "cancelled", now, source)
         elif parent.total("success") + parent.total("failure") == parent.expected:
             self.close(parent, "complete", now, source)
         elif parent.terms.get("decide") == "early" and parent.verdict():
             self.decide(parent, *parent.verdict(), now, source)
 
-    def set_terms(self, parent, terms):
+    def set_terms(self, parent, terms, now):
+        """Raises on a contradiction. Returns the codes that rank lower."""
         clash = "conflicting_registration"
         timeout, deadline = terms.pop("timeout_seconds", None), terms.pop("deadline", None)
-        children = terms.pop("children", [])
+        declared = list(dict.fromkeys(parent.declared + terms.pop("children", [])))
         need(all(parent.terms.get(name, given) == given for name, given in terms.items()), clash)
         merged = parent.terms | terms
         need(not {"min_successes", "threshold_percentage"} <= merged.keys(), clash)
-        extends = deadline is not None and deadline > parent.terms.get("deadline", deadline)
-        if parent.closed_by:
-            need(not extends or parent.closed_by == "complete", "late")
+        need(not (declared and "numbered_from" in merged), clash)
+        extends = None not in (deadline, parent.deadline) and deadline > parent.deadline
+        if parent.closed_by or parent.over(now):
             if "reports_to" in terms:
                 parent.terms["reports_to"] = terms["reports_to"]
-            return
-        parent.terms = merged
-        parent.declared = list(dict.fromkeys(parent.declared + children))
-        need(not (parent.declared and "numbered_from" in merged), clash)
+            return ["late"] if extends and parent.closed_by != "complete" else []
+
+        if extends:
+            self.reached.add("extension")
         if extends or ("deadline" not in merged and (deadline, timeout) != (None, None)):
             merged["deadline"] = timeout if deadline is None else deadline
+        parent.terms, parent.declared = merged, declared
+        need(not any(map(parent.is_stranger, parent.results)) and not parent.overflows(), clash)
         if parent.expected is not None:
             merged.setdefault("decide", "early")
             if "min_successes" not in merged:
                 merged.setdefault("threshold_percentage", self.percentage)
-            need(parent.required <= parent.expected and not parent.misfit(), clash)
+            need(parent.required <= parent.expected, clash)
+        return []
 
-    def count(self, parent, child, status, reason):
+    def count(self, parent, child, status, reason, now):
         """Whether the result is new."""
-        need(not parent.forgotten, "late")
+        child = read_id(child)
+        if parent.forgotten:
+            self.reached.add("result for forgotten children")
+            raise Refused("late")
         if status == "pending":
             return False
-        standing = parent.results[child][0] if child in parent.results else parent.rest
-        if standing:
+        standing = None if parent.is_stranger(child) else parent.rest
+        if standing := parent.results.get(child, [standing])[0]:
             need(standing == status, "conflicting_result")
+            self.reached.add("duplicate")
             return False
-        need(parent.closed_by in (None, "complete"), "late")
+        need(not parent.over(now), "late")
+        need(not parent.is_stranger(child), "unknown_child")
+        need(not parent.overflows(child), "surplus_child")
         parent.results[child] = status, reason
-        if code := parent.misfit():
-            del parent.results[child]
-            raise Refused(code)
         return True
 
     def decide(self, parent, outcome, reason, now, source):
         if parent.outcome:
             return
-        parent.outcome = {"outcome": outcome, "reason": reason, "decided_at": instant(now)}
-        self.outcomes.append({"id": f"outcome/{parent.id}", **parent.fields(), **parent.outcome, "source": source})
+        parent.decided_at = now
+        parent.outcome = {"outcome": outcome, "reason": reason, "decided_at": instant(now), "source": source}
+        self.outcomes.append({"id": f"outcome/{parent.id}", **parent.fields()})
         if "reports_to" in parent.terms:
-            self.roll_up(parent, now, source)
-
-    def roll_up(self, parent, now, source):
-        outcome = parent.outcome
-        self.roll_ups.append(
-            (parent.terms["reports_to"], parent.id, outcome["outcome"], outcome["reason"], now, source)
-        )
+            self.roll_ups.append(parent)
 
     def close(self, parent, closed_by, now, source):
         verdict = parent.verdict()
@@ -333,11 +380,8 @@ class Model:
         elif closed_by == "deadline" and verdict[0] != FAILED:
             verdict = WITH_ERRORS, "deadline"
         self.decide(parent, *verdict, now, source)
-        parent.closed_by, parent.closed_at = closed_by, now
-        missing = [child for child in parent.roll() if child not in parent.results and not parent.rest]
-        closing = {
-            "closed_by": closed_by,
-            "closed_at": instant(now),
-            "missing_children": missing[:100] if parent.roll() else None,
-        }
-        self.summaries.append({"id": f"summary/{parent.id}", **parent.fields(), **parent.outcome, **closing})
+        parent.closed_by, parent.retained_from = closed_by, self.clock
+        missing = parent.missing()
+        missing = missing and missing[: 0 if parent.rest else 100]
+        closing = {"closed_by": closed_by, "closed_at": instant(now), "missing_children": missing}
+        self.summaries.append({"id": f"summary/{parent.id}", **parent.fields(), **closing})

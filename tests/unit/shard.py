@@ -1,0 +1,107 @@
+"""A ledger over a real RocksDB, driven as the worker drives it. Lists stand where the topics would."""
+
+import json
+import shutil
+from fractions import Fraction
+
+from processor.messages.decoding import decode, decode_routed
+from processor.messages.records import Record
+from processor.rules import Policy
+from processor.state import formats, keys, sweeps
+from processor.state.ledger import Ledger
+from processor.state.memory import Memory
+from processor.state.store import Store, open_rocksdb
+
+DAY_MS = 86_400_000
+RETENTION = sweeps.Retention(14 * DAY_MS, 400 * DAY_MS)
+
+
+def exact(value):
+    return json.loads(value, parse_float=Fraction)
+
+
+class Shard:
+    """Output and changes count only once they are applied, as they do in a transaction."""
+
+    def __init__(self, directory, policy=None, retention=RETENTION, memory=None, changelog=()):
+        self.directory, self.retention = directory, retention
+        self.policy, self.memory = policy or Policy(), memory or Memory(256)
+        self.clock_ms = self.offset = 0
+        self.changelog = dict(changelog)  # Compacted: the last value of each key, and no tombstones.
+        self.outcomes, self.summaries, self.rejects, self.parcels = [], [], [], []
+        self.store = None
+        self.restart(wipe=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.store.close()
+        shutil.rmtree(self.directory)
+
+    def restart(self, wipe=False):
+        """Loses all that is not applied. With `wipe`, the disk is rebuilt from the changelog."""
+        if wipe:
+            if self.store:
+                self.__exit__()
+            self.store = Store(open_rocksdb(self.directory, self.memory), self.memory)
+            self.store.apply(self.changelog, None)
+        position = self.store.position() or formats.Position("lineage", 1, "input", 0, 0)
+        self.ledger = Ledger(self.store, position, 0, self.policy, self.memory)
+        self.sealed = None
+
+    def send(self, *messages):
+        """Folds and commits messages, stamped with the clock."""
+        values = [json.dumps(message).encode() for message in messages]
+        self.fold([Record(None, value, self.clock_ms, at, 0) for at, value in enumerate(values, self.offset)])
+        self.offset += len(values)
+        self.commit()
+
+    def fold(self, records):
+        """Returns how often the ledger asked to be called again."""
+        decoded, waits = (decode_routed if records[0].hops else decode)(records), 0
+        while not self.ledger.fold(records, *decoded):
+            waits += 1
+        return waits
+
+    def seal(self):
+        self.apply()
+        self.sealed = self.ledger.seal(self.clock_ms)
+
+    def apply(self):
+        if not (commit := self.sealed):
+            return
+        self.outcomes += [exact(value) for _, value in commit.outbox.outcomes]
+        self.summaries += [exact(value) for _, value in commit.outbox.summaries]
+        self.rejects += commit.outbox.rejects
+        self.parcels += formats.parcels(commit.outbox.roll_ups) if commit.outbox.roll_ups else ()
+        for key, value in commit.changes.items():
+            self.changelog[key] = value
+            if value is None:
+                del self.changelog[key]
+        self.store.apply(commit.changes, None, commit.timed)
+        self.ledger.applied()
+        self.sealed = None
+
+    def commit(self):
+        self.seal()
+        self.apply()
+
+    def take_roll_ups(self):
+        parcels, self.parcels = self.parcels, []
+        return [record for parcel in parcels for record in formats.decode_parcel(parcel)]
+
+    def advance(self, now_ms, between=lambda: None):
+        """Sweeps until nothing is due, and calls `between` after each step."""
+        self.clock_ms = now_ms
+        while (due_ms := sweeps.next_due_ms(self.store, self.retention)) is not None and due_ms < now_ms:
+            sweeps.sweep(self.ledger, now_ms, self.retention)
+            self.commit()
+            between()
+
+    def stored_keys(self):
+        """Every key on the disk but the shard's position."""
+        return {key for key, _ in self.store._db.items()} - {keys.POSITION}
+
+    def reject_codes(self):
+        return [dict(headers)["threshold.reject.code"].decode() for _, _, headers in self.rejects]
