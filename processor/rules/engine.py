@@ -158,13 +158,11 @@ class Engine:
             if set_terms(parent_id, parent, message, at_ms, self._percentage, self._archive):
                 raise too_late(parent, "the new deadline")
         elif type(message) is Results:
-            counted_entries, duplicates, refusals = _count_lists(parent, message, at_ms)
+            counted_entries, duplicates, refused, refusals = _count_lists(parent, message, at_ms)
             if refusals:
-                entries = counted_entries + duplicates + len(refusals)
+                entries = counted_entries + duplicates + refused
                 first = refusals[0]
-                refusal = Refusal(
-                    first.code, f"{len(refusals)} of {entries} entries refused; the first: {first.message}"
-                )
+                refusal = Refusal(first.code, f"{refused} of {entries} entries refused; the first: {first.message}")
                 if is_new and not counted_entries:
                     raise refusal
                 self._sink.refuse(record, refusal)
@@ -179,7 +177,7 @@ class Engine:
             raise Refusal(
                 Code.MALFORMED, f"status is {shown(message.status)}, which is not final; use success or failure"
             )
-        counted, duplicates, refusals = _count_lists(parent, message, at_ms)
+        counted, duplicates, _, refusals = _count_lists(parent, message, at_ms)
         if parent.forgotten or (parent.closed_by != "complete" and parent.is_over(at_ms)):
             refusals.append(too_late(parent, "resolve_remaining"))
         if parent.expected is None:
@@ -241,9 +239,10 @@ class Engine:
         self._sink.roll_up(reports.roll_up(parent_id, parent, parent.reports_to or "", hops + 1))
 
 
-def _count_lists(parent: Parent, lists: Lists, at_ms: int) -> tuple[int, int, list[Refusal]]:
-    """How many entries counted, how many were duplicates, and why the rest were refused."""
-    counted, entries, refusals = 0, 0, []
+def _count_lists(parent: Parent, lists: Lists, at_ms: int) -> tuple[int, int, int, list[Refusal]]:
+    """How many entries counted, were duplicates and were refused, and the first refusal of each code."""
+    counted = entries = refused = 0
+    refusals: dict[Code, Refusal] = {}
     status: Status
     for status, children in ((FAILURE, lists.failed or ()), (SUCCESS, lists.succeeded or ())):
         entries += len(children)
@@ -254,5 +253,6 @@ def _count_lists(parent: Parent, lists: Lists, at_ms: int) -> tuple[int, int, li
                 else:
                     counted += count(parent, child, status, None, at_ms)  # type: ignore[arg-type]
             except Refusal as refusal:
-                refusals.append(refusal.with_traceback(None))
-    return counted, entries - counted - len(refusals), refusals
+                refused += 1
+                refusals.setdefault(refusal.code, refusal.with_traceback(None))
+    return counted, entries - counted - refused, refused, list(refusals.values())
