@@ -4,6 +4,7 @@ A term is set once. Repeating it changes nothing, and a contradiction is refused
 `expected` known freezes the threshold and `decide`, defaults included. Only a deadline moves, and only later.
 """
 
+import json
 from datetime import datetime
 from decimal import Decimal
 from itertools import chain
@@ -133,14 +134,16 @@ def _check_metadata(text: bytes) -> bytes:
         text = msgspec.json.format(text, indent=-1)
         if len(text) > limits.METADATA_BYTES:
             raise Refusal(Code.TOO_LARGE, f"metadata has {len(text)} bytes; use at most {limits.METADATA_BYTES}")
-        level: list[Any] = [msgspec.json.decode(text, type=dict)]
+        msgspec.json.decode(text, type=dict)
+        # Objects become lists of their values: a dict would hide what is nested under a repeated key.
+        level: list[Any] = [json.loads(text, object_pairs_hook=lambda pairs: [value for _, value in pairs])]
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise Refusal(Code.MALFORMED, f"metadata is {shown(text)} ({str(error)[:100]}); use a JSON object") from None
+        given = shown(text.decode(errors="replace"))
+        raise Refusal(Code.MALFORMED, f"metadata is {given} ({str(error)[:100]}); use a JSON object") from None
     for _ in range(limits.METADATA_DEPTH):
-        inside = chain.from_iterable(item.values() if isinstance(item, dict) else item for item in level)
-        if not (level := [item for item in inside if isinstance(item, dict | list)]):
+        if not (level := [item for item in chain.from_iterable(level) if isinstance(item, list)]):
             return text
     raise too_deep
 
