@@ -200,9 +200,16 @@ def _set_others(
 
 def _same_json(one: bytes, other: bytes) -> bool:
     try:
-        return one == other or bool(_exact_json(one) == _exact_json(other))
+        return one == other or bool(_typed(_exact_json(one)) == _typed(_exact_json(other)))
     except ArithmeticError:  # An exponent that Decimal cannot hold.
         return False
+
+
+def _typed(value: object) -> object:
+    """A JSON value in which true is not equal to 1, as it is in Python."""
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    return list(map(_typed, value)) if isinstance(value, list) else (value, isinstance(value, bool))
 
 
 def _declare(parent: Parent, children: list[str]) -> None:
