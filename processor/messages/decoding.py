@@ -35,6 +35,7 @@ _DECODERS: dict[object, Callable[[bytes], Any]] = {None: _decode_result, "result
     kind.__struct_config__.tag: msgspec.json.Decoder(kind, strict=False).decode
     for kind in (Register, Results, ResolveRemaining, Cancel)
 }
+_FIXES = {"decide": "use early or when_complete", "threshold_percentage": "use a number from 0 to 100"}
 _UNREADABLE = (ValueError, RecursionError)  # msgspec's errors and UnicodeDecodeError are ValueErrors.
 
 
@@ -107,7 +108,8 @@ def _message(value: bytes) -> Decoded:
     except RecursionError:
         return Refusal(Code.TOO_LARGE, "the value is nested too deeply; flatten it")
     except ValueError as error:
-        return Refusal(Code.MALFORMED, _explain(error, value))
+        text = _explain(error, value)  # It quotes the record, which may hold control characters.
+        return Refusal(Code.MALFORMED, "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text))
     return message
 
 
@@ -118,7 +120,7 @@ def _explain(error: ValueError, value: bytes) -> str:
     problem, field = problem[:200], path.rstrip("`")[:200]
     with suppress(KeyError, *_UNREADABLE):
         given = bytes(msgspec.json.decode(value, type=dict[str, msgspec.Raw])[field])
-        return f"{field} is {given[:80].decode(errors='replace')}: {problem}"
+        return f"{field} is {given[:80].decode(errors='replace')}: {_FIXES.get(field, problem)}"
     return f"{field}: {problem}" if field else f"{problem}; see the message's schema"
 
 
