@@ -56,7 +56,7 @@ async def _send(client: Client, file: InputFile, refusals: terminal.Refusals) ->
                 good = batch if all(batch.parent_ids) else _without_refused(batch, refusals)
                 if good.lines:
                     _check_times(good)
-                    await client.send_encoded(list(map(str.encode, good.parent_ids)), good.values, good.timestamps)
+                    await client.send_encoded(good.parent_ids, good.values, good.timestamps)
                     sent += len(good.lines)
                 await _readable(file.stream)
     except Mistake as mistake:

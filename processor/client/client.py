@@ -146,13 +146,13 @@ class Client:
         await self._send(parent, [checked(Cancel(parent_id=parent, reason=kept_reason(reason)))])
 
     async def send_encoded(
-        self, keys: Sequence[bytes], values: Sequence[bytes], timestamps_ms: Sequence[int] | None = None
+        self, parent_ids: Sequence[str], values: Sequence[bytes], timestamps_ms: Sequence[int] | None = None
     ) -> None:
         """Send messages that are JSON already, unchecked, each under its parent's ID."""
-        times_ms: Sequence[int | None] = [None] * len(keys) if timestamps_ms is None else timestamps_ms
-        if not len(keys) == len(values) == len(times_ms):
-            raise ValueError("keys, values and timestamps_ms differ in length; give one of each for every message")
-        await (self._sender or await self._start_sender()).add_all(keys, values, times_ms)
+        times_ms: Sequence[int | None] = [None] * len(parent_ids) if timestamps_ms is None else timestamps_ms
+        if not len(parent_ids) == len(values) == len(times_ms):
+            raise ValueError("parent_ids, values and timestamps_ms differ in length")
+        await (self._sender or await self._start_sender()).add_all(parent_ids, values, times_ms)
 
     async def flush(self) -> None:
         """Wait until Kafka has every record sent so far, on all its in-sync replicas."""

@@ -52,6 +52,9 @@ class Cluster:
     async def start(self) -> None:
         with explained(self._unreachable):
             await self.producer.start()
+        # aiokafka misses the refusal of a token, and takes the empty answer that follows for the cluster.
+        if self._options.get("sasl_mechanism") == "OAUTHBEARER" and not self.producer.client.cluster.brokers():
+            raise ClientError(f"{self._unreachable}: it refused the OAuth token; check its expiry, issuer and audience")
 
     async def stop(self) -> None:
         await self.producer.stop()

@@ -47,18 +47,19 @@ class Sender:
         self._bytes_since_pause += len(value)
         return self._bytes_since_pause > _PAUSE_EVERY_BYTES
 
-    async def add_all(self, keys: Sequence[bytes], values: Sequence[bytes], times_ms: Sequence[int | None]) -> None:
+    async def add_all(self, parents: Sequence[str], values: Sequence[bytes], times_ms: Sequence[int | None]) -> None:
         """Queue many records, with their keys hashed together."""
-        for start in range(0, len(keys), _RECORDS_A_STEP):
+        for start in range(0, len(parents), _RECORDS_A_STEP):
             await self.pause()
             if self._error:
                 raise self._error.with_traceback(None)
             step = slice(start, start + _RECORDS_A_STEP)
-            distinct = list(set(keys[step]))
-            queues = [self._queues[partition] for partition in partitions_of(distinct, len(self._queues))]
-            queue_of = dict(zip(distinct, queues, strict=True))
-            for key, value, at_ms in zip(keys[step], values[step], times_ms[step], strict=True):
-                queue = queue_of[key]
+            distinct = set(parents[step])
+            keys = list(map(str.encode, distinct))
+            queues = map(self._queues.__getitem__, partitions_of(keys, len(self._queues)))
+            routes = dict(zip(distinct, zip(keys, queues, strict=True), strict=True))
+            for parent, value, at_ms in zip(parents[step], values[step], times_ms[step], strict=True):
+                key, queue = routes[parent]
                 if not queue or queue[-1].append(timestamp=at_ms, key=key, value=value) is None:
                     self._begin_batch(queue, key, value, at_ms)
 

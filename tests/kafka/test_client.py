@@ -85,10 +85,10 @@ async def test_records_go_where_java_puts_them_and_keep_their_order(deployment, 
     async def report(parent):
         for child in range(1500):
             await client.report(parent, child, "success", reason="x" * 100)
-        await client.send_encoded([parent.encode()] * 2, [b'{"child_id": 1500}', b'{"child_id": 1501}'])
+        await client.send_encoded([parent] * 2, [b'{"child_id": 1500}', b'{"child_id": 1501}'])
 
     await asyncio.gather(*map(report, parents))
-    await client.send_encoded([parent.encode() for parent in parents], [b'{"child_id": 1502}'] * 40)
+    await client.send_encoded(parents, [b'{"child_id": 1502}'] * 40)
     await client.flush()
     deployment.client.produce(deployment.input_topic, [{"key": key, "value": '{"child_id": 1503}'} for key in parents])
 
