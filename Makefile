@@ -56,3 +56,8 @@ $(VENV)/.installed: pyproject.toml requirements.lock | $(BIN)/python
 $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
 	$(PIP_INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+# All benchmarks, which rewrite docs/performance.md. For a trial: make bench ARGS='files --rounds 1'
+.PHONY: bench
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.benchmarks $(or $(ARGS),--publish)

@@ -1,0 +1,1 @@
+"""The benchmarks: `python -m tests.benchmarks --help`. docs/performance.md gives the method."""

@@ -1,0 +1,46 @@
+"""Times the worker's HTTP look-ups, one at a time over one connection."""
+
+import json
+import random
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from http.client import HTTPConnection
+
+import numpy as np
+
+from tests.benchmarks.audit import WrongRunError
+from tests.benchmarks.deployment import Deployment
+from tests.benchmarks.workloads import Workload
+
+PARENTS = 500
+PAGES = 100
+LISTS = {"list pages": ""}
+
+
+def measure_lookups(deployment: Deployment, workload: Workload) -> Iterator[tuple[str, dict[str, float]]]:
+    """For a workload whose parents all lack just their last child."""
+    with closing(deployment.connect()) as connection:
+        times_ms: list[float] = []
+        for index in random.Random(0).choices(range(len(workload.parent_ids)), k=PARENTS):
+            parent = _get(connection, f"/v1/parents/{workload.parent_ids[index].decode()}", times_ms)
+            failed = int(workload.failed[index, :-1].sum())
+            if (parent["succeeded"], parent["failed"]) != (workload.children - 1 - failed, failed):
+                raise WrongRunError(f"wrong counts in a look-up: {parent}")
+        yield "one parent", _percentiles(times_ms)
+
+
+def _get(connection: HTTPConnection, path: str, times_ms: list[float]) -> dict:
+    start = time.monotonic()
+    connection.request("GET", path)
+    response = connection.getresponse()
+    body = response.read()
+    times_ms.append((time.monotonic() - start) * 1000)
+    if response.status != 200:
+        raise WrongRunError(f"{path} gave {response.status}")
+    return json.loads(body)
+
+
+def _percentiles(times_ms: list[float]) -> dict[str, float]:
+    p50, p99, worst = np.percentile(times_ms, [50, 99, 100]).tolist()
+    return {"p50_ms": p50, "p99_ms": p99, "max_ms": worst, "samples": len(times_ms)}
