@@ -6,7 +6,7 @@ from datetime import tzinfo
 from itertools import repeat
 
 from processor.messages.decoding import Decoded
-from processor.messages.records import Record
+from processor.messages.records import Headers, Record
 from processor.messages.refusals import Refusal
 
 Stamp = str | int | float | None
@@ -51,5 +51,6 @@ class Batch:
 
     def entries(self) -> Iterator[tuple[Record, str, Decoded]]:
         """What the rules fold. A record's offset is its line number."""
-        records = map(Record, repeat(None), self.values, self.timestamps, self.lines, repeat(0))
+        key, partition, hops, headers = repeat(None), repeat(0), repeat(0), repeat(Headers())
+        records = map(Record, key, self.values, self.timestamps, self.lines, partition, hops, headers)
         return zip(records, self.parent_ids, self.messages, strict=True)

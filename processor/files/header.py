@@ -12,6 +12,7 @@ from processor.messages.refusals import shown
 
 _DELIMITERS = ",;\t|"
 _NEAR = 0.85
+_IN_SECONDS = re.compile(r"\((s|secs?|seconds)\)", re.IGNORECASE)
 COLUMNS = 1000
 
 
@@ -51,17 +52,12 @@ def header_in(number: int, line: str) -> Header | None:
         names = list(map(_squeezed, headings[:COLUMNS]))
         fields = [_FIELDS.get(name) for name in names]
         for at, name in enumerate(names):
-            # "Timeout (minutes)" must not pass for seconds.
-            if name in _SHORT_FORMS and _SHORT_FORMS[name] not in fields and not _has_unit(headings[at], name):
+            if name in _SHORT_FORMS and _SHORT_FORMS[name] not in fields:
                 fields[at] = _SHORT_FORMS[name]
         if "parent_id" in fields and len(set(fields) - {None}) > 1:
             _check(number, headings, fields)
             return Header(delimiter, headings, {field: at for at, field in enumerate(fields) if field})
     return None
-
-
-def _has_unit(heading: str, name: str) -> bool:
-    return name == "timeout" and "(" in heading and not re.search(r"\((s|secs?|seconds)\)", heading.casefold())
 
 
 def _check(number: int, headings: list[str], fields: list[str | None]) -> None:
@@ -71,6 +67,8 @@ def _check(number: int, headings: list[str], fields: list[str | None]) -> None:
     for at, (heading, field) in enumerate(zip(headings, fields, strict=True)):
         if field and (first := fields.index(field)) < at:
             raise FileError(number, f"both {shown(headings[first])} and {shown(heading)} hold {field}; rename one")
+        if field == "timeout_seconds" and "(" in heading and not _IN_SECONDS.search(heading):
+            raise FileError(number, f"the heading {shown(heading)} names another unit; give timeout_seconds")
         # A typo must not fall back to a default.
         if not field and (near := get_close_matches(_squeezed(heading)[:100], absent, 1, _NEAR)):
             fix = f"call it {absent[near[0]]}, or something unlike that to have it ignored"

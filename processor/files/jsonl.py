@@ -8,12 +8,12 @@ import msgspec
 
 from processor.files.batch import FileError, Lines, Stamp
 from processor.files.text import ENCODING_FIX, Block
-from processor.messages.refusals import Code, Refusal
+from processor.messages import limits
 
 
 class _Head(msgspec.Struct, gc=False):
     timestamp: Stamp = None
-    type: object = None
+    type: str | None = None
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
@@ -39,21 +39,29 @@ def read(blocks: Iterable[Block]) -> Iterator[Lines]:
 
 def _take_stamps(lines: Lines) -> None:
     values = lines.values
+    if max(map(len, values), default=0) > limits.VALUE_BYTES:
+        # Such a line may have been cut. It must stay as it is, for the decoder to refuse.
+        values = [value if len(value) <= limits.VALUE_BYTES else b"{}" for value in values]
     heads: list[_Head] = []
     decoded = map(_decode_head, values)
     while len(heads) < len(values):
         try:
             heads.extend(decoded)
-        except _UNREADABLE as error:
-            # Any other fault is for the message's decoder to name.
-            if "$.timestamp" in str(error):
-                message = "timestamp is neither text nor a number in range; use RFC 3339, such as 2027-01-02T16:00:00Z"
-                lines.refusals[len(heads)] = Refusal(Code.MALFORMED, message)
-            heads.append(_Head())
+        except _UNREADABLE:
+            heads.append(_odd_head(values[len(heads)]))
     lines.stamps = [head.timestamp for head in heads]
     # A result ignores a field that it does not know, but the other types refuse it.
     for index in [index for index, head in enumerate(heads) if head.type and head.type != "result"]:
         with suppress(KeyError, *_UNREADABLE):
             fields = _decode_fields(values[index])
             del fields["timestamp"]
-            values[index] = msgspec.json.encode(fields)
+            lines.values[index] = msgspec.json.encode(fields)
+
+
+def _odd_head(value: bytes) -> _Head:
+    """A timestamp that is no text or number goes on as its JSON. Other faults are for the message's decoder to name."""
+    with suppress(KeyError, *_UNREADABLE):
+        fields = _decode_fields(value)
+        kind = msgspec.json.decode(fields.get("type", b"null"), type=str | None)
+        return _Head(bytes(fields["timestamp"]).decode(errors="replace"), kind)
+    return _Head()

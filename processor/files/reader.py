@@ -4,7 +4,6 @@ import io
 import re
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import chain
 
 from processor.files import jsonl, text, values
@@ -40,8 +39,8 @@ def read(
         before_ms = time.time_ns() // 1_000_000 if last_ms is None else last_ms
         timestamps = [before_ms] * len(lines.values)
         if lines.stamps and not options.ignore_timestamps:
-            stated = values.each(partial(values.instant_ms, "timestamp", options), lines.stamps, lines.refusals)
-            if stated.count(None) < len(stated):
+            stated = values.timestamps(lines.stamps, options, lines.refusals)
+            if any(at_ms is not None for at_ms in stated):
                 timestamps = [before_ms := before_ms if at_ms is None else at_ms for at_ms in stated]
                 last_ms = before_ms
         parent_ids, messages = decode_unkeyed(lines.values)

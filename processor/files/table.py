@@ -17,6 +17,7 @@ from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.times import rfc3339
 
 _IDS = ("parent_id", "child_id", "reports_to")
+_BLANKS = [char for char in map(chr, range(128)) if char.isspace() and char != "\n"]
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -46,15 +47,17 @@ class Table:
             raise _unclosed(self._open_row[0])
 
     def _split_plain(self, text: str) -> dict[str, list[str]] | None:
-        """The columns of a block that has no quotes and only full rows, as most have."""
+        """The columns of a block that has only full rows and needs no quotes, as most do. Else `csv` must parse it."""
         header, delimiter = self._header, self._header.delimiter
-        if '"' in text or len(text) > LINE_CHARACTERS:
+        if len(text) > LINE_CHARACTERS or not (text := _without_idle_quotes(text, delimiter)):
             return None
         rows, step = text.count("\n"), len(header.headings) + 1
         cells = text.replace("\n", f"{delimiter}\n{delimiter}").split(delimiter)
         if len(cells) != rows * step + 1 or cells[step - 1 :: step].count("\n") != rows:
             return None
-        columns = {field: list(map(str.strip, cells[at:-1:step])) for field, at in header.columns.items()}
+        columns = {field: cells[at:-1:step] for field, at in header.columns.items()}
+        if not text.isascii() or any(blank in text for blank in _BLANKS if blank != delimiter):
+            columns = {field: list(map(str.strip, column)) for field, column in columns.items()}
         # A last column with no heading may hide the overflow of a row with a stray delimiter.
         overflows = not header.headings[-1] and any(cells[step - 2 :: step])
         return None if overflows or self._has_gaps(columns) else columns
@@ -131,6 +134,18 @@ class Table:
             given = shown(_UNDECODED.sub("?", cell))
             raise Refusal(Code.MALFORMED, f"{field} is {given}, which is not {self._encoding}; {ENCODING_FIX}")
         return cell
+
+
+def _without_idle_quotes(text: str, delimiter: str) -> str:
+    """The text without quotes if each pair wraps a whole cell that would do without them, and else ""."""
+    if '"' not in text:
+        return text
+    parts = text.replace("\n", delimiter).split('"')
+    if len(parts) % 2 == 0 or delimiter in "".join(parts[1::2]):
+        return ""
+    between = '"'.join(parts[::2])
+    pairs, opened = len(parts) // 2, between.count(delimiter + '"') + between.startswith('"')
+    return text.replace('"', "") if opened == pairs == between.count('"' + delimiter) else ""
 
 
 def _converters(delimiter: str, options: ReadOptions) -> dict[str, Callable[[str], object]]:

@@ -5,9 +5,12 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
-from processor.files.batch import ReadOptions
+import msgspec
+
+from processor.files.batch import ReadOptions, Stamp
 from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.times import LATEST_MS, to_ms
 
@@ -45,6 +48,27 @@ def each(
 
 def _malformed(field: str, value: object, fix: str) -> Refusal:
     return Refusal(Code.MALFORMED, f"{field} is {shown(value)}{fix}")
+
+
+def timestamps(column: Sequence[Stamp], options: ReadOptions, refusals: dict[int, Refusal]) -> Sequence[int | None]:
+    """`instant_ms` of each cell. What programs write takes a way that is ten times faster."""
+    stated: list[Any] = [cell for cell in column if cell is not None and cell != ""]
+    if not stated or options.time_format or not (instants := _regular_instants(stated)):
+        return each(partial(instant_ms, "timestamp", options), column, refusals)
+    return instants if len(stated) == len(column) else list(map(dict(zip(stated, instants, strict=True)).get, column))
+
+
+def _regular_instants(cells: list[Any]) -> list[int] | None:
+    with suppress(TypeError, ValueError):  # Also from a time with no zone.
+        if _UNIX_MILLISECONDS.fullmatch(str(cells[0])):
+            instants, first, last = msgspec.convert(cells, list[int], strict=False), 10**12, 10**13 - 1
+            if cells != instants and cells != list(map(str, instants)):  # Such as 1.8E+12.
+                return None
+        else:
+            instants, first, last = list(map(to_ms, map(datetime.fromisoformat, cells))), 0, LATEST_MS
+        if first <= min(instants) and max(instants) <= last:
+            return instants
+    return None
 
 
 def instant_ms(field: str, options: ReadOptions, value: object) -> int:
