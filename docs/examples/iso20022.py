@@ -1,0 +1,202 @@
+"""Turn an ISO 20022 payment file (pain.001, pain.008) and its status report (pain.002, pacs.002) into messages.
+
+python iso20022.py acme/0001 --original pain001.xml --report pain002.xml | threshold replay -
+"""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml.ElementTree import parse
+
+from processor.messages.statuses import FAILURE, PENDING, PRESETS, SUCCESS, Status
+
+Message = dict[str, Any]
+RESULTS_PER_MESSAGE = 5000  # Well within a record, as IDs have at most 35 characters.
+
+
+@dataclass
+class Group:
+    """A file or a batch: what the original and the report say about its transactions."""
+
+    size: int | None = None
+    children: dict[str, None] | None = None
+    results: dict[str, tuple[Status, str | None]] = field(default_factory=dict)
+    code: str | None = None
+    reason: str | None = None
+    rest: Status = PENDING  # Of the transactions that the report does not list.
+
+
+def find(element: Element, path: str) -> list[Element]:
+    """Banks use their own namespaces, or none, so any will do."""
+    return element.findall("/".join(step if step in ("", ".") else "{*}" + step for step in path.split("/")))
+
+
+def text(element: Element, path: str) -> str | None:
+    return next((found.text.strip() for found in find(element, path) if found.text and found.text.strip()), None)
+
+
+def reference(element: Element, prefix: str) -> str | None:
+    """The instruction ID comes second: it is optional, and repeats in real reports."""
+    end_to_end = text(element, prefix + "EndToEndId")
+    return end_to_end if end_to_end not in (None, "NOTPROVIDED") else text(element, prefix + "InstrId")
+
+
+def set_size(group: Group, stated: str | None, name: str) -> None:
+    # A bank that cannot read a file reports 0 transactions, and 0 of 0 would pass.
+    if stated and int(stated):
+        if group.size not in (None, int(stated)):
+            raise ValueError(f"{name} is said to have {stated} transactions, but holds {group.size}")
+        group.size = int(stated)
+
+
+def read_original(root: Element) -> tuple[str, Group, dict[str, Group]]:
+    batches: dict[str, Group] = {}
+    for element in find(root, ".//PmtInf"):
+        name = text(element, "PmtInfId")
+        ids = [reference(payment, "") or "" for payment in find(element, ".//PmtId")]
+        if not name or name in batches or not ids or not all(ids) or len(set(ids)) < len(ids):
+            raise ValueError(f"batch {name!r} needs an ID of its own, and transactions that each have one")
+        batches[name] = Group(len(ids), dict.fromkeys(ids))
+        set_size(batches[name], text(element, "NbOfTxs"), f"batch {name!r}")
+    if not (message_id := text(root, ".//GrpHdr/MsgId")) or not batches:
+        raise ValueError("the original is not a pain.001 or pain.008 file")
+    file = Group(sum(batch.size or 0 for batch in batches.values()))
+    set_size(file, text(root, ".//GrpHdr/NbOfTxs"), "the file")
+    return message_id, file, batches
+
+
+def read_status(element: Element, group: Group, name: str, above: Group, words: dict[str, Status]) -> None:
+    def status(code: str | None) -> Status:
+        if code and code.lower() not in words:
+            raise ValueError(f"{name} has the unknown status {code!r}")
+        return words[code.lower()] if code else PENDING
+
+    set_size(group, text(element, "OrgnlNbOfTxs"), name)
+    group.code = text(element, "PmtInfSts") or text(element, "GrpSts")
+    group.reason = text(element, "StsRsnInf/Rsn/Cd") or above.reason
+    for line in find(element, "TxInfAndSts"):
+        if code := text(line, "TxSts"):
+            child = reference(line, "Orgnl")
+            if not child or child in group.results or (group.children and child not in group.children):
+                raise ValueError(f"{name} reports on {child!r}, which does not identify one of its transactions")
+            group.results[child] = status(code), text(line, "StsRsnInf/Rsn/Cd")
+
+    listed = Counter(status for status, _ in group.results.values())
+    totals: Counter[Status] = Counter()
+    for total in find(element, "NbOfTxsPerSts"):
+        totals[status(text(total, "DtldSts"))] += int(text(total, "DtldNbOfTxs") or 0)
+    if totals:
+        unlisted = list(totals - listed)
+        group.rest = unlisted[0] if len(unlisted) == 1 and totals.total() == group.size else PENDING
+    elif group.code == "PART":
+        group.rest = status("ACCP") if set(listed) == {FAILURE} else PENDING  # It lists the rejects only.
+    else:
+        group.rest = status(group.code) if group.code else above.rest
+
+
+def read(
+    original: Element | None, report: Element | None, words: dict[str, Status]
+) -> tuple[str, Group, dict[str, Group]]:
+    message_id, file, batches = read_original(original) if original is not None else ("", Group(), {})
+    if report is None:
+        return message_id, file, batches
+    named = {(element.text or "").strip() for element in find(report, ".//OrgnlMsgId")} - {""}
+    if len(named) != 1 or (message_id and named != {message_id}):
+        raise ValueError(f"the report must name one original, but names {sorted(named)}: it cannot be tied to a parent")
+    header = Element("")
+    header.extend(part for group in find(report, ".//OrgnlGrpInfAndSts") for part in group)
+    header.extend(find(report, ".//FIToFIPmtStsRpt/TxInfAndSts"))  # pacs.002 has no batches.
+    read_status(header, file, "the file", Group(), words)
+    for batch in batches.values():
+        batch.rest, batch.reason = file.rest, file.reason
+    for element in find(report, ".//OrgnlPmtInfAndSts"):
+        name = text(element, "OrgnlPmtInfId") or ""
+        if not name or (message_id and name not in batches):
+            raise ValueError(f"the report is about batch {name!r}, which the original does not have")
+        read_status(element, batches.setdefault(name, Group()), f"batch {name!r}", file, words)
+    return named.pop(), file, batches
+
+
+def flatten(file: Group, batches: dict[str, Group]) -> None:
+    """Make each transaction a child of the file itself."""
+    for name, batch in batches.items():
+        if batch.rest is not PENDING:
+            unnamed = (f"unlisted-{n}" for n in range((batch.size or 0) - len(batch.results)))
+            file.results |= {f"{name}/{child}": (batch.rest, batch.reason) for child in batch.children or unnamed}
+        file.results |= {f"{name}/{child}": result for child, result in batch.results.items()}
+    if any(batch.rest is PENDING or (not batch.size and batch.rest is not file.rest) for batch in batches.values()):
+        file.rest = PENDING
+
+
+def is_lost(group: Group, percentage: float) -> bool:
+    """Whether the bank's verdict alone settles a group whose size is unknown."""
+    return group.rest is FAILURE or (percentage == 100 and group.code in ("PART", "RJCT"))
+
+
+def settle(parent_id: str, group: Group, lost: bool) -> Iterator[Message]:
+    # Failures go first, so that an early pass does not leave them out.
+    final = [(child, *result) for child, result in group.results.items() if result[0] is not PENDING]
+    final.sort(key=lambda result: result[1] is SUCCESS)
+    resolves = group.size and group.rest is not PENDING and len(final) == len(group.results)
+    for start in range(0, len(final) or 1, RESULTS_PER_MESSAGE):
+        part = final[start : start + RESULTS_PER_MESSAGE]
+        lists = {
+            "parent_id": parent_id,
+            "failed": [{"child_id": child, "reason": why} for child, status, why in part if status is FAILURE],
+            "succeeded": [child for child, status, _ in part if status is SUCCESS],
+        }
+        if resolves and start + RESULTS_PER_MESSAGE >= len(final):
+            yield {"type": "resolve_remaining", **lists, "status": group.rest, "reason": group.reason}
+        elif part:
+            yield {"type": "results", **lists}
+    if not group.size and lost:
+        yield {"type": "cancel", "parent_id": parent_id, "reason": group.reason or group.code}
+
+
+def messages(file_id: str, file: Group, batches: dict[str, Group], percentage: float, count: str) -> Iterator[Message]:
+    terms = {"type": "register", "threshold_percentage": percentage}
+    lost = is_lost(file, percentage) or (percentage == 100 and any(is_lost(b, percentage) for b in batches.values()))
+    if count == "transactions" or not batches:
+        flatten(file, batches)
+        yield {**terms, "parent_id": file_id, "expected": file.size}
+        yield from settle(file_id, file, lost)
+        return
+    # A report may leave batches out. Only if their sizes add up to the file's are they all there.
+    whole = all(b.size for b in batches.values()) and file.size == sum(b.size or 0 for b in batches.values())
+    yield {**terms, "parent_id": file_id, "expected": len(batches) if whole else None}
+    above = None if lost and not whole else file_id  # A roll-up would reach a cancelled file too late.
+    for name, batch in batches.items():
+        yield {**terms, "parent_id": f"{file_id}/{name}", "expected": batch.size, "reports_to": above}
+        yield from settle(f"{file_id}/{name}", batch, is_lost(batch, percentage))
+    if not above:
+        yield {"type": "cancel", "parent_id": file_id, "reason": file.reason or "a batch failed"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Print the messages for a payment file and its status report.")
+    parser.add_argument("submission", help="a prefix for parent IDs, new for each upload: message IDs get reused")
+    parser.add_argument("--original", help="the pain.001 or pain.008 file")
+    parser.add_argument("--report", help="the pain.002 or pacs.002 file")
+    parser.add_argument("--percentage", type=float, default=100, help="the threshold, for the file and each batch")
+    parser.add_argument("--count", choices=["batches", "transactions"], default="batches", help="the file's children")
+    parser.add_argument("--success", choices=["accepted", "settled"], default="accepted", help="what counts as one")
+    given = parser.parse_args()
+    if not given.original and not given.report:
+        parser.error("give --original, --report or both")
+    try:
+        roots = [parse(path, forbid_dtd=True).getroot() if path else None for path in (given.original, given.report)]
+        message_id, file, batches = read(roots[0], roots[1], PRESETS[f"iso20022-{given.success}"])
+    except (OSError, ParseError, LookupError, ValueError) as error:
+        sys.exit(f"Error: {error}")
+    for message in messages(f"{given.submission}/{message_id}", file, batches, given.percentage, given.count):
+        print(json.dumps({name: value for name, value in message.items() if value not in (None, [])}))
+
+
+if __name__ == "__main__":
+    main()
