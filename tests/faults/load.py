@@ -1,14 +1,13 @@
 """Sends the plan to Kafka with librdkafka, and records the fate of each send."""
 
 import json
-import logging
 import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import KafkaException
 
 from tests.faults.history import Fate
 from tests.faults.plan import ABORTED, COMMITTED, HOME, KEYLESS, PARTITIONERS, family
@@ -23,29 +22,16 @@ def now_ms():
     return time.time_ns() // 1_000_000
 
 
-def client_options(bootstrap):
-    """For librdkafka clients that have to outlive dead brokers and notice new partitions."""
-    return {
-        "bootstrap.servers": bootstrap,
-        "reconnect.backoff.max.ms": 1000,
-        "topic.metadata.refresh.interval.ms": 3000,
-        "logger": logging.getLogger("librdkafka"),
-        "log_level": 2,
-    }
-
-
 class Load:
     """A new family on every tick, from `start` until `stop`."""
 
-    def __init__(self, bootstrap, topic, seed):
+    def __init__(self, client, topic, seed):
         self.sends = []
+        self._client = client
         self._topic = topic
         self._rng = random.Random(f"load {seed}")
-        self._options = client_options(bootstrap) | {
-            "enable.idempotence": True,
-            "message.timeout.ms": GIVE_UP_SECONDS * 1000,
-        }
-        self._producers = {name: Producer(self._options | {"partitioner": name}) for name in PARTITIONERS}
+        self._options = {"message.timeout.ms": GIVE_UP_SECONDS * 1000, "topic.metadata.refresh.interval.ms": 3000}
+        self._producers = {name: client.producer(self._options | {"partitioner": name}) for name in PARTITIONERS}
         self._transactional = None
         self._transactions = []
         self._numbering = threading.Lock()
@@ -57,7 +43,7 @@ class Load:
         self._running = [self._threads.submit(self._run), self._threads.submit(self._run_transactions)]
 
     def stop(self):
-        """Starts no more families, and returns when each send so far has its fate."""
+        """Drops what is not yet due, and returns when each send has its fate."""
         self._stopping.set()
         for thread in self._running:
             thread.result()
@@ -77,9 +63,6 @@ class Load:
             while planned and planned[-1].send.timestamp_ms <= now:
                 self._send(*planned.pop())
             self._poll(TICK_SECONDS)
-        # The rest goes at once. Its timestamps stay as planned, so it is counted or late as planned.
-        for step in reversed(planned):
-            self._send(*step)
         for producer in self._producers.values():
             producer.flush()
 
@@ -107,7 +90,7 @@ class Load:
         producer.produce(self._topic, value, key, timestamp=send.timestamp_ms, headers=headers, on_delivery=on_delivery)
 
     def _run_transactions(self):
-        while not self._stopping.wait(3 * TICK_SECONDS) or self._transactions:
+        while not self._stopping.wait(3 * TICK_SECONDS):
             steps = [self._transactions.pop(0) for _ in range(len(self._transactions))]
             for route in (ABORTED, COMMITTED):
                 if sends := [send for send, its_route in steps if its_route == route]:
@@ -119,7 +102,7 @@ class Load:
         try:
             if self._transactional is None:
                 own = {"transactional.id": f"load-{self._topic}", "transaction.timeout.ms": GIVE_UP_SECONDS * 1000}
-                self._transactional = Producer(self._options | own | {"partitioner": HOME})
+                self._transactional = self._client.producer(self._options | own)
                 self._transactional.init_transactions(GIVE_UP_SECONDS)
             producer = self._transactional
             producer.begin_transaction()

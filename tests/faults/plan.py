@@ -1,11 +1,14 @@
 """What the load sends and when: a pure function of a random generator and a start time."""
 
+import math
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from tests.faults.history import Send
 
 LEVELS = 3
+# Short, because a run cannot be judged until its last deadline has passed.
+LONGEST_TIMEOUT_MS = 3000
 HOME, KEYLESS, COMMITTED, ABORTED = "murmur2_random", "keyless", "committed", "aborted"
 PARTITIONERS = [HOME, "consistent_random", "fnv1a_random"]
 
@@ -24,7 +27,7 @@ def family(rng, parent_id, start_ms):
     """The steps for one top-level parent and all below it, in no order."""
     levels = rng.choice([1, 1, 2, LEVELS])
     # Some families stay open across several faults, so that their state has to be restored.
-    span_ms = rng.choice([300, 1500, 4000, 12_000])
+    span_ms = rng.choice([300, 1500, 4000, 15_000])
     return _parent(rng, parent_id, None, levels, start_ms, span_ms)
 
 
@@ -39,8 +42,9 @@ def _parent(rng, parent_id, reports_to, levels, start_ms, span_ms):
     if rng.random() < 0.25:
         register["decide"] = "when_complete"
     has_deadline = rng.random() < 0.4
+    own_span_ms = min(span_ms, LONGEST_TIMEOUT_MS) if has_deadline else span_ms
     if has_deadline:
-        register |= _deadline(rng, start_ms, span_ms)
+        register |= _deadline(rng, start_ms, own_span_ms)
 
     steps, messages = [], [register]
     if levels > 1:
@@ -55,7 +59,7 @@ def _parent(rng, parent_id, reports_to, levels, start_ms, span_ms):
     routes = rng.choice([[HOME], [HOME], [rng.choice(PARTITIONERS)], [*PARTITIONERS, KEYLESS, COMMITTED]])
     for message in messages:
         # The terms mostly come first, and otherwise among or after the results.
-        delay_ms = 0 if message is register and rng.random() < 0.7 else rng.randrange(span_ms)
+        delay_ms = 0 if message is register and rng.random() < 0.7 else rng.randrange(own_span_ms)
         if "deadline" in message:
             delay_ms //= 2
         steps.append(Step(Send(parent_id, message, start_ms + delay_ms), rng.choice(routes)))
@@ -73,10 +77,10 @@ def _threshold(rng, count):
 
 def _deadline(rng, start_ms, span_ms):
     """Near the end of the span, so that some results are in time, some late and some racing."""
-    after_ms = round(span_ms * rng.uniform(0.6, 1.3))
+    after_ms = min(round(span_ms * rng.uniform(0.6, 1.3)), LONGEST_TIMEOUT_MS)
     if rng.random() < 0.5:
         return {"deadline": rfc3339(start_ms + after_ms)}
-    return {"timeout_seconds": min(after_ms // 1000 + 1, 4)}
+    return {"timeout_seconds": math.ceil(after_ms / 1000)}
 
 
 def _without_deadline(rng, register, children):

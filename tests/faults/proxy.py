@@ -1,14 +1,17 @@
-"""A Kafka proxy on loopback for one worker. It knows when a transaction is open, and can hold a step of one."""
+"""A Kafka proxy on loopback for one worker. It can cut connections, and hold a step of a transaction."""
 
 import asyncio
 import struct
 import threading
+import time
+from collections import Counter
 from contextlib import suppress
 from enum import StrEnum
 from functools import partial
 
 HOST = "127.0.0.1"
-PRODUCE, METADATA, FIND_COORDINATOR, INIT_PRODUCER, ADD_PARTITIONS, END_TRANSACTION = 0, 3, 10, 22, 24, 26
+PRODUCE, METADATA, FIND_COORDINATOR, HEARTBEAT, ADD_PARTITIONS, END_TRANSACTION = 0, 3, 10, 12, 24, 26
+NO_ERROR = b"\0\0"
 
 
 class Point(StrEnum):
@@ -20,10 +23,10 @@ class Point(StrEnum):
 class Trap:
     """Holds the next request or answer at a point, until told what to do with it."""
 
-    def __init__(self, point):
+    def __init__(self, point, topic):
         self.point = point
+        self.topic = topic.encode()
         self.sprung = asyncio.Event()
-        self.transactional_id = None
         self.action = asyncio.Future()
 
 
@@ -33,8 +36,12 @@ class Proxy:
     def __init__(self, bootstrap):
         # Kafka's error code for each commit that was delivered late; 0 means that it was taken.
         self.late_commit_answers = []
-        self._open = set()
-        self._trap = None
+        self.commits = Counter()
+        self.last_commit_at = 0
+        # By kind of request, the port of the broker that was asked last: a leader, or one of the coordinators.
+        self.last_port = {}
+        self._openings = {}
+        self._traps = []
         self._late_commits = {}
         self._connections = set()
         self._refusing = False
@@ -46,17 +53,9 @@ class Proxy:
         self._own_ports = {port: server.sockets[0].getsockname()[1] for port, server in self._servers.items()}
         self.bootstrap = ",".join(f"{HOST}:{port}" for port in self._own_ports.values())
 
-    @property
-    def open_transactions(self):
-        """The IDs whose transaction the coordinator has opened and whose end the worker has not heard of."""
-        return set(self._open)
-
-    def forget_transactions(self):
-        self._open.clear()
-
-    def hold(self, point, timeout_seconds):
-        """Returns the sprung trap, or None when no transaction came by."""
-        return self._call(self._hold(point, timeout_seconds))
+    def hold(self, point, topic, timeout_seconds):
+        """Returns the sprung trap, or None when no transaction that writes to the topic came by."""
+        return self._call(self._hold(point, topic, timeout_seconds))
 
     def release(self, trap, action="deliver"):
         """`action` is deliver, drop or delay. The last two also cut the worker's connection."""
@@ -74,11 +73,12 @@ class Proxy:
     def _call(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    async def _hold(self, point, timeout_seconds):
-        trap = self._trap = Trap(point)
+    async def _hold(self, point, topic, timeout_seconds):
+        trap = Trap(point, topic)
+        self._traps.append(trap)
         with suppress(TimeoutError):
             await asyncio.wait_for(trap.sprung.wait(), timeout_seconds)
-        self._trap = None
+        self._traps.remove(trap)
         return trap if trap.sprung.is_set() else None
 
     async def _refuse(self, refusing):
@@ -115,6 +115,9 @@ class Proxy:
         while frame := await _read_frame(reader):
             api, correlation, transactional_id = _parse_request(frame)
             asked[correlation] = api, transactional_id
+            self.last_port[api] = port
+            if api == ADD_PARTITIONS:
+                self._openings[transactional_id] = frame
             if api in (PRODUCE, END_TRANSACTION) and transactional_id in self._late_commits:
                 await self._late_commits[transactional_id].interrupt()
             if api == END_TRANSACTION:
@@ -133,24 +136,22 @@ class Proxy:
                 # Otherwise the worker would learn the brokers' own ports, and go round the proxy.
                 for port, own_port in self._own_ports.items():
                     frame = frame.replace(_address(port), _address(own_port))
-            elif api == ADD_PARTITIONS and frame.endswith(b"\0\0"):
-                self._open.add(transactional_id)
+            elif api == ADD_PARTITIONS and frame.endswith(NO_ERROR):
                 action = await self._pass(Point.BEGUN, transactional_id)
-            elif api in (END_TRANSACTION, INIT_PRODUCER):
-                if api == END_TRANSACTION and frame.endswith(b"\0\0"):
-                    action = await self._pass(Point.COMMITTED, transactional_id)
-                self._open.discard(transactional_id)
+            elif api == END_TRANSACTION and frame.endswith(NO_ERROR):
+                self.commits[transactional_id] += 1
+                self.last_commit_at = time.monotonic()
+                action = await self._pass(Point.COMMITTED, transactional_id)
             if action != "deliver":
                 return
             writer.write(frame)
 
     async def _pass(self, point, transactional_id):
-        trap = self._trap
-        if trap is None or trap.point != point or trap.sprung.is_set():
-            return "deliver"
-        trap.transactional_id = transactional_id
-        trap.sprung.set()
-        return await asyncio.shield(trap.action)
+        for trap in self._traps:
+            if trap.point == point and not trap.sprung.is_set() and trap.topic in self._openings[transactional_id]:
+                trap.sprung.set()
+                return await asyncio.shield(trap.action)
+        return "deliver"
 
 
 class _LateCommit:
@@ -190,7 +191,7 @@ async def _read_frame(reader):
 def _parse_request(frame):
     """In the versions that aiokafka speaks, these requests open with the transactional ID, after the client's."""
     api, _version, correlation, client_id_size = struct.unpack_from(">hh4sh", frame, 4)
-    if api not in (PRODUCE, INIT_PRODUCER, ADD_PARTITIONS, END_TRANSACTION):
+    if api not in (PRODUCE, ADD_PARTITIONS, END_TRANSACTION):
         return api, correlation, None
     start = 14 + client_id_size + 2
     (size,) = struct.unpack_from(">h", frame, start - 2)

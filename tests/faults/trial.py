@@ -1,0 +1,149 @@
+"""One run: start the load and a worker; let the caller do harm; then heal, drain and judge."""
+
+import json
+import random
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from tests.faults.auditor import audit
+from tests.faults.fleet import Exit, Fleet
+from tests.faults.history import Fate, History, Output, Send
+from tests.faults.load import SEND_HEADER, Load, now_ms
+from tests.faults.plan import LEVELS, LONGEST_TIMEOUT_MS, rfc3339
+from tests.support import Deployment, wait_until
+
+SESSION_TIMEOUT_SECONDS = 3
+# A healed cluster that takes longer than this over one step of the drain has hung.
+HANG_SECONDS = 120
+# With this many, every partition is home to one, but for a chance below one in 100,000.
+PROBES = 48
+
+
+@dataclass
+class Verdict:
+    history: History
+    anomalies: list
+    exits: list[Exit]
+    # Outcomes and summaries that were written and then aborted: the mark of a fault inside a transaction.
+    aborted_outputs: int
+    hangs: list[str] = field(default_factory=list)
+
+    @property
+    def problems(self):
+        exits = [
+            f"{each.worker} ended with code {each.code}:\n{each.log}" for each in self.exits if not each.on_full_disk
+        ]
+        return [*(f"hang: {hang}" for hang in self.hangs), *exits, *map(str, self.anomalies)]
+
+
+class Trial:
+    def __init__(self, kafka, seed, partitions=2, mutation=None, changelog_config=None):
+        self.kafka = kafka
+        self.rng = random.Random(f"faults {seed}")
+        self._seed, self._partitions, self._mutation = seed, partitions, mutation
+        self._changelog_config = {"cleanup.policy": "compact", **(changelog_config or {})}
+        self._probes = 0
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            # Children are soon forgotten, so that retention sweeps run among the faults.
+            settings = {"session_timeout_seconds": SESSION_TIMEOUT_SECONDS, "retention_seconds": 5}
+            self.deployment = Deployment(self.kafka.bootstrap, partitions=self._partitions, **settings)
+            stack.enter_context(self.deployment)
+            self.client = self.deployment.client
+            self._create_topics()
+            self.fleet = Fleet(self.deployment, self._mutation)
+            stack.callback(self.fleet.close)
+            first = self.fleet.join()
+            self.load = Load(self.client, self.deployment.input_topic, self._seed)
+            self.load.start()
+            stack.callback(self.load.stop)
+            first.worker.wait_ready()
+            self.wait_working(first)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def wait_working(self, member, commits=5):
+        enough = member.proxy.commits.total() + commits
+        wait_until(lambda: member.proxy.commits.total() >= enough, f"{member.worker.name} to commit", HANG_SECONDS)
+
+    def judge(self):
+        """Call it when every fault has ended."""
+        self.load.stop()
+        hangs = []
+        try:
+            self._drain()
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(self.fleet.leave, self.fleet.members))
+        except (TimeoutError, subprocess.TimeoutExpired) as hang:
+            hangs.append(str(hang))
+        history = self._history()
+        written = sum(
+            len(self.client.read(topic, config={"isolation.level": "read_uncommitted"}))
+            for topic in (self.deployment.outcomes_topic, self.deployment.summaries_topic)
+        )
+        aborted = written - len(history.outcomes) - len(history.summaries)
+        return Verdict(history, audit(history), self.fleet.exits, aborted, hangs)
+
+    def _create_topics(self):
+        deployment = self.deployment
+        # The broker's clock then shows whether a deadline fired early.
+        stamped = {"message.timestamp.type": "LogAppendTime"}
+        self.client.create_topic(deployment.input_topic, self._partitions)
+        self.client.create_topic(deployment.outcomes_topic, 2, stamped)
+        self.client.create_topic(deployment.summaries_topic, 1, stamped)
+        self.client.create_topic(deployment.rejects_topic, 1)
+        self.client.create_topic(deployment.changelog_topic, self._partitions, self._changelog_config)
+
+    def _drain(self):
+        """A deadline fires only after all earlier input, so a late one on each partition marks the end.
+
+        What it set off may still be rolling up, a level for each further round.
+        """
+        deadline_ms = max(send.timestamp_ms for send in self.load.sends) + LONGEST_TIMEOUT_MS + 1
+        for _ in range(LEVELS + 1):
+            self._probe(max(deadline_ms, now_ms()))
+            if not any(anomaly.kind == "lost" for anomaly in audit(self._history())):
+                break
+        wait_until(self.fleet.is_ready, "every worker to be ready", HANG_SECONDS)
+
+    def _probe(self, deadline_ms):
+        self._probes += 1
+        terms = {"type": "register", "expected": 1, "deadline": rfc3339(deadline_ms)}
+        probes = [Send(f"probe-{self._probes}-{number}", terms, deadline_ms - 1) for number in range(PROBES)]
+        self.load.send_now(probes)
+        due = {probe.parent_id for probe in probes if probe.fate is Fate.ACKNOWLEDGED}
+        if len(due) < PROBES:
+            raise TimeoutError("Kafka did not take the probes")
+        closed = lambda: due <= {summary["parent_id"] for summary in self.deployment.summaries()}  # noqa: E731
+        wait_until(closed, "a deadline to fire on every partition", HANG_SECONDS, interval=0.3)
+
+    def _history(self):
+        sends = [replace(send, places=[]) for send in self.load.sends]
+        for record in self._read(self.deployment.input_topic):
+            sends[int(dict(record.headers())[SEND_HEADER])].places.append((record.partition(), record.offset()))
+        outcomes, summaries = (
+            [Output(json.loads(record.value()), record.timestamp()[1]) for record in self._read(topic)]
+            for topic in (self.deployment.outcomes_topic, self.deployment.summaries_topic)
+        )
+        return History(sends, outcomes, summaries)
+
+    def _read(self, topic):
+        """An open transaction hides all that follows it, so wait until none is open from before this call."""
+        ends = self.client.end_offsets(topic)
+
+        def settled():
+            request = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in ends}
+            stable = self.client.admin.list_offsets(request, isolation_level=IsolationLevel.READ_COMMITTED)
+            return all(end.result().offset >= ends[place.partition] for place, end in stable.items())
+
+        wait_until(settled, f"the open transactions in {topic} to end", HANG_SECONDS)
+        return self.client.read(topic)
