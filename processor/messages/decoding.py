@@ -23,6 +23,8 @@ from processor.messages.refusals import Code, Refusal, shown
 
 Decoded = Message | Refusal
 
+_SHORT = limits.SURELY_SHORT_ID_CHARACTERS
+
 
 class _Envelope(msgspec.Struct):
     type: str | None = None
@@ -42,13 +44,17 @@ _UNREADABLE = (ValueError, RecursionError)  # msgspec's errors and UnicodeDecode
 def decode(records: Sequence[Incoming]) -> tuple[list[str], list[Decoded]]:
     """Each record's parent ID and message. A refused record has the parent ID ""."""
     messages = _messages([record.value or b"" for record in records])
-    short = limits.SURELY_SHORT_ID_CHARACTERS
     try:
         keys = list(map(bytes.decode, [record.key or b"" for record in records]))
     except UnicodeDecodeError:
         keys = [""] * len(records)
-    for index, (key, message) in enumerate(zip(keys, messages, strict=True)):
-        if (message.parent_id != key and message.parent_id is not None) or not 0 < len(key) <= short:
+    unusual = {key for key in set(keys) if not 0 < len(key) <= _SHORT and not 0 < len(key.encode()) <= limits.ID_BYTES}
+    stated = [message.parent_id for message in messages]
+    if not unusual and (stated == keys or stated.count(None) == len(stated)):
+        return keys, messages
+    for index, key in enumerate(keys):
+        if (stated[index] != key and stated[index] is not None) or key in unusual:
+            message = messages[index]
             try:
                 keys[index] = "" if type(message) is Refusal else _parent_of(records[index].key, message.parent_id)
             except Refusal as refusal:
@@ -68,8 +74,7 @@ def decode_unkeyed(values: list[bytes]) -> tuple[list[str], list[Decoded]]:
     """Like `decode`, for the lines of a file, where only the value names the parent."""
     messages = _messages(values)
     stated: list[Any] = [message.parent_id for message in messages]
-    short = limits.SURELY_SHORT_ID_CHARACTERS
-    if unusual := {given for given in set(stated) if type(given) is not str or not 0 < len(given) <= short}:
+    if unusual := {given for given in set(stated) if type(given) is not str or not 0 < len(given) <= _SHORT}:
         for index in [index for index, given in enumerate(stated) if given in unusual]:
             try:
                 if stated[index] is None:

@@ -33,7 +33,8 @@ def _plain(value: object) -> object:
 
 def encode_output(value: object) -> bytes:
     """An outcome, a summary or a standing, or plain lists and dicts of them."""
-    return orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_SUBCLASS)
+    # orjson's bytes keep a buffer of 8 KiB, whatever their length, and a commit holds thousands.
+    return bytes(memoryview(orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_SUBCLASS)))
 
 
 _inputs = msgspec.json.Encoder(decimal_format="number")

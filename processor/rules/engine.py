@@ -36,7 +36,7 @@ from processor.rules import reports
 from processor.rules.counting import count
 from processor.rules.parent import Archive, Parent
 from processor.rules.policy import Policy
-from processor.rules.terms import after_timeout, beyond_count, exact_percentage, set_terms, too_late
+from processor.rules.terms import after_timeout, exact_percentage, same_terms, set_terms, too_late
 
 
 class Sink(Protocol):
@@ -76,24 +76,40 @@ class Engine:
 
     def fold(self, entries: Iterable[tuple[Incoming, str, Decoded]]) -> None:
         parents, words, counted = self._parents, self._policy.words, 0
+        taken: dict[str, Result] = {}  # Terms that an open parent has taken: producers repeat them on each result.
         for record, parent_id, message in entries:
             parent = parents.get(parent_id)
             try:
-                # Only a record that may set terms or create a parent has anything to undo.
+                # Only a record that may set terms or create a parent needs a draft that can be undone.
+                if type(message) is not Result:
+                    self._apply(parent_id, parent, message, record, False)
+                    continue
                 if (
-                    parent is None
-                    or type(message) is not Result
-                    or (message.expected is not None and message.expected != parent.expected)
-                    or beyond_count(message)
+                    message.threshold_percentage is None
+                    and message.min_successes is None
+                    and message.decide is None
+                    and message.deadline is None
+                    and message.timeout_seconds is None
+                    and message.reports_to is None
+                    and message.numbered_from is None
                 ):
-                    self._apply(parent_id, parent, message, record)
+                    if parent is None or (message.expected is not None and message.expected != parent.expected):
+                        self._apply(parent_id, parent, message, record, True)
+                        continue
+                elif parent is None or not (parent_id in taken and same_terms(message, taken[parent_id])):
+                    self._apply(parent_id, parent, message, record, False)
+                    if (parent := parents[parent_id]).closed_by is None and not parent.is_over(record.timestamp):
+                        taken[parent_id] = message
                     continue
                 status = words.get(message.status) or status_of(message.status, words)
                 if not count(parent, message.child_id, status, message.reason, record.timestamp):
                     self._note_uncounted(status)
                     continue
                 counted += 1
-                if parent.required is not None and (parent.succeeded >= parent.required or parent.failed):
+                if parent.required is not None and (
+                    parent.succeeded + parent.failed == parent.expected
+                    or (parent.outcome is None and (status is FAILURE or parent.succeeded >= parent.required))
+                ):
                     self._settle(parent_id, parent, record)
             except Refusal as refusal:
                 self._sink.refuse(record, refusal.with_traceback(None))
@@ -108,7 +124,9 @@ class Engine:
                 decision = PASSED_WITH_ERRORS, "deadline"
             self._conclude(parent_id, parent, decision, "deadline", Record(None, None, parent.deadline, None, None))
 
-    def _apply(self, parent_id: str, before: Parent | None, message: Decoded, record: Incoming) -> None:
+    def _apply(
+        self, parent_id: str, before: Parent | None, message: Decoded, record: Incoming, only_count: bool
+    ) -> None:
         """Apply a record to a draft of its parent, which takes the parent's place unless the record is refused."""
         if isinstance(message, Refusal):
             raise message
@@ -116,12 +134,12 @@ class Engine:
             parent = Parent(record.timestamp)
             if self._policy.timeout_seconds is not None:
                 parent.deadline = after_timeout(record.timestamp, self._policy.timeout_seconds)
-            self._change(parent_id, parent, message, record, is_new=True)
+            self._change(parent_id, parent, message, record, only_count, True)
         else:
             parent = copy(before)  # Shares the rolls, which only grow.
             sizes = len(before.successes), len(before.failures), len(before.declared or ())
             try:
-                self._change(parent_id, parent, message, record, is_new=False)
+                self._change(parent_id, parent, message, record, only_count, False)
             except Refusal:
                 for roll, size in zip((before.successes, before.failures, before.declared or {}), sizes, strict=True):
                     while len(roll) > size:
@@ -140,12 +158,14 @@ class Engine:
             parent.note = kept_reason(message.reason)
             self._conclude(parent_id, parent, (FAILED, "cancelled"), "cancelled", record)
 
-    def _change(self, parent_id: str, parent: Parent, message: Message, record: Incoming, is_new: bool) -> None:
+    def _change(
+        self, parent_id: str, parent: Parent, message: Message, record: Incoming, only_count: bool, is_new: bool
+    ) -> None:
         at_ms = record.timestamp
         if isinstance(message, Result):
-            status = status_of(message.status, self._policy.words)
+            status = self._policy.words.get(message.status) or status_of(message.status, self._policy.words)
             child = checked_id(message.child_id, "child_id")
-            late = set_terms(parent_id, parent, message, at_ms, self._percentage, self._archive)
+            late = set_terms(parent_id, parent, message, only_count, at_ms, self._percentage, self._archive)
             counted = count(parent, child, status, message.reason, at_ms)
             if late:
                 raise too_late(parent, "the new deadline")
@@ -155,7 +175,7 @@ class Engine:
             else:
                 self._note_uncounted(status)
         elif type(message) is Register:
-            if set_terms(parent_id, parent, message, at_ms, self._percentage, self._archive):
+            if set_terms(parent_id, parent, message, False, at_ms, self._percentage, self._archive):
                 raise too_late(parent, "the new deadline")
         elif type(message) is Results:
             counted_entries, duplicates, refused, refusals = _count_lists(parent, message, at_ms)

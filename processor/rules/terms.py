@@ -8,6 +8,7 @@ import json
 from datetime import datetime
 from decimal import Decimal
 from itertools import chain
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -21,23 +22,24 @@ from processor.rules.parent import Archive, Parent, Roll
 
 _Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 _exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
+_all_terms = attrgetter(*(name for name in Terms.__struct_fields__ if name != "parent_id"))
 
 
-def beyond_count(terms: Terms) -> bool:
-    """Whether a message carries any term but `expected`."""
-    return not (
-        terms.threshold_percentage is None
-        and terms.min_successes is None
-        and terms.decide is None
-        and terms.deadline is None
-        and terms.timeout_seconds is None
-        and terms.reports_to is None
-        and terms.numbered_from is None
-    )
+def same_terms(one: Terms, other: Terms) -> bool:
+    try:
+        return bool(_all_terms(one) == _all_terms(other))
+    except ArithmeticError:  # A percentage of "sNaN".
+        return False
 
 
 def set_terms(
-    parent_id: str, parent: Parent, terms: Terms, at_ms: int, default: int | Decimal, archive: Archive | None
+    parent_id: str,
+    parent: Parent,
+    terms: Terms,
+    only_count: bool,
+    at_ms: int,
+    default: int | Decimal,
+    archive: Archive | None,
 ) -> bool:
     """Apply a message's terms, or raise and leave the parent half-changed. True if it extends a deadline too late."""
     expected = terms.expected
@@ -45,7 +47,7 @@ def set_terms(
         raise Refusal(Code.TOO_LARGE, f"expected is {shown(expected)}; use at most {limits.CHILDREN}")
     is_open = parent.closed_by is None and (parent.deadline is None or at_ms <= parent.deadline)
     late = False
-    if type(terms) is Register or beyond_count(terms):
+    if not only_count:
         late = _set_others(parent_id, parent, _check(parent_id, terms, at_ms), is_open, at_ms, archive)
     if expected is not None and expected != parent.expected:
         _agree("expected", expected, parent.expected)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+import google_crc32c
 from aiokafka.record.default_records import DefaultRecordBatch
 
 from processor.messages.records import Incoming
@@ -16,9 +17,9 @@ SLICE_RECORDS = 2048
 SLICE_BYTES = 1 << 20
 _EXPANDED_BYTES = 8 << 20
 
-# Base offset, length, magic, attributes, last offset delta, producer ID, record count.
-_HEADER = struct.Struct(">qi4xb4xhi16xq6xi")
-_LENGTH_END, _ATTRIBUTES_LOW = 12, 22
+# Base offset, length, magic, checksum, attributes, last offset delta, producer ID, record count.
+_HEADER = struct.Struct(">qi4xbIhi16xq6xi")
+_LENGTH_END, _CHECKED_FROM, _ATTRIBUTES_LOW = 12, 21, 22
 _CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
 
 
@@ -41,7 +42,7 @@ class Fetched:
         aborted = sorted(aborted, key=lambda transaction: -transaction[1])
         aborting, start = set(), 0
         while start + _HEADER.size <= len(data):
-            base, length, magic, attributes, last_delta, producer, count = _HEADER.unpack_from(data, start)
+            base, length, magic, checksum, attributes, last_delta, producer, count = _HEADER.unpack_from(data, start)
             if magic != 2:
                 raise Fatal(f"{partition} holds records from before Kafka 0.11 at offset {base}; use a new topic")
             if (end := start + _LENGTH_END + length) > len(data):
@@ -53,7 +54,7 @@ class Fetched:
                 aborting.discard(producer)  # Never opened: compaction may have emptied the marker.
             elif count and not (attributes & _TRANSACTIONAL and producer in aborting):
                 batch = data[start:end]
-                if not DefaultRecordBatch(batch).validate_crc():
+                if google_crc32c.value(batch[_CHECKED_FROM:]) != checksum:  # Ten times as fast as aiokafka's.
                     raise Setback(f"the batch at offset {base} of {partition} fails its checksum")
                 self._batches.append((batch, attributes & _CODEC, count, base))
             start = end
