@@ -47,18 +47,18 @@ def _schema(kind: type) -> Json:
     schema = {"$schema": _DRAFT, **parts.pop(kind.__name__)}
     if pairs := [pair for pair in _EXCLUSIVE if schema["properties"].keys() >= set(pair)]:
         schema["allOf"] = [{"anyOf": [{"properties": {term: {"type": "null"}}} for term in pair]} for pair in pairs]
-    cleaned: Json = _cleaned(schema | ({"definitions": parts} if parts else {}))
-    return cleaned
+    whole: Json = cleaned(schema | ({"definitions": parts} if parts else {}))
+    return whole
 
 
-def _cleaned(node: Any) -> Any:
+def cleaned(node: Any) -> Any:
     """With each `wire_type` in place of the type that msgspec derives, and without the null defaults."""
     if isinstance(node, list):
-        return list(map(_cleaned, node))
+        return list(map(cleaned, node))
     if isinstance(node, dict):
         if "wire_type" in node:
             node["type"] = node.pop("wire_type")
-        return {key: _cleaned(value) for key, value in node.items() if key != "default"}
+        return {key: cleaned(value) for key, value in node.items() if key != "default"}
     return node
 
 
@@ -82,7 +82,8 @@ def _reject_headers() -> Json:
 
 
 def _cloud_events(kind: Literal["outcome", "summary"]) -> Json:
-    headers = {name: (value or b"").decode() for name, value in CloudEvents("{app_id}", kind).headers(b"{parent_id}")}
+    [(_, _, sample)] = CloudEvents("{app_id}", kind).records([(b"{parent_id}", b"")])
+    headers = {name: (value or b"").decode() for name, value in sample}
     properties = {
         name: {"type": "string", "description" if "{" in value else "const": value} for name, value in headers.items()
     }
