@@ -254,10 +254,10 @@ class Model:
     def expire(self, parent):
         self.close(parent, "deadline", parent.deadline, None)
 
-    def advance(self, now):
-        """Moves the worker's clock, which fires deadlines and ends retention."""
+    def advance(self, now, order):
+        """Fires deadlines and ends retention. Parents overdue at once may fire in any order, so the caller gives it."""
         self.clock = now
-        for parent in self.overdue(now):
+        for parent in sorted(self.overdue(now), key=lambda parent: order.index(parent.id)):
             self.expire(parent)
         for parent in [parent for parent in self.parents.values() if parent.closed_by]:
             parent.forgotten = parent.retained_from + self.retention < now

@@ -5,7 +5,7 @@ import shutil
 from fractions import Fraction
 
 from processor.messages.decoding import decode, decode_routed
-from processor.messages.records import Record
+from processor.messages.records import Record, headers_bytes
 from processor.rules import Policy
 from processor.state import formats, keys, sweeps
 from processor.state.ledger import Ledger
@@ -17,7 +17,8 @@ RETENTION = sweeps.Retention(14 * DAY_MS, 400 * DAY_MS)
 
 
 def exact(value):
-    return json.loads(value, parse_float=Fraction)
+    """JSON with exact decimals. A number with an exponent stays text: it may be too large to work out."""
+    return json.loads(value, parse_float=lambda text: text if "e" in text.lower() else Fraction(text))
 
 
 class Shard:
@@ -26,7 +27,7 @@ class Shard:
     def __init__(self, directory, policy=None, retention=RETENTION, memory=None, changelog=()):
         self.directory, self.retention = directory, retention
         self.policy, self.memory = policy or Policy(), memory or Memory(256)
-        self.clock_ms = self.offset = 0
+        self.clock_ms = self.offset = self.largest_record_bytes = 0
         self.changelog = dict(changelog)  # Compacted: the last value of each key, and no tombstones.
         self.outcomes, self.summaries, self.rejects, self.parcels = [], [], [], []
         self.store = None
@@ -75,6 +76,10 @@ class Shard:
         self.summaries += [exact(value) for _, value in commit.outbox.summaries]
         self.rejects += commit.outbox.rejects
         self.parcels += formats.parcels(commit.outbox.roll_ups) if commit.outbox.roll_ups else ()
+        pairs = [*commit.outbox.outcomes, *commit.outbox.summaries, *commit.changes.items()]
+        for key, value, headers in [*((*pair, []) for pair in pairs), *commit.outbox.rejects]:
+            size = len(key or b"") + len(value or b"") + headers_bytes(headers)
+            self.largest_record_bytes = max(self.largest_record_bytes, size)
         for key, value in commit.changes.items():
             self.changelog[key] = value
             if value is None:
@@ -94,10 +99,13 @@ class Shard:
     def advance(self, now_ms, between=lambda: None):
         """Sweeps until nothing is due, and calls `between` after each step."""
         self.clock_ms = now_ms
-        while (due_ms := sweeps.next_due_ms(self.store, self.retention)) is not None and due_ms < now_ms:
+        self.apply()
+        while True:
             sweeps.sweep(self.ledger, now_ms, self.retention)
             self.commit()
             between()
+            if all(due_ms >= now_ms for due_ms in sweeps.due_times_ms(self.store, self.retention)):
+                return
 
     def stored_keys(self):
         """Every key on the disk but the shard's position."""

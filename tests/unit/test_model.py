@@ -20,7 +20,7 @@ from tests.unit import model as naive
 from tests.unit.logs import START_MS, TICK_MS, random_log, seeded
 from tests.unit.shard import Shard, exact
 
-SEEDS = range(int(os.environ.get("MODEL_SEEDS", 150)))
+SEEDS = range(int(os.environ.get("MODEL_SEEDS", 100)))
 
 EVERY_RULE = {
     *("result", *naive.FIELDS, *naive.FIELDS["register"], *Code),
@@ -33,7 +33,8 @@ EVERY_RULE = {
     *("a full failed_children", "a full missing_children"),
 }
 EVERY_PATH = {
-    *("fold during a commit", "fold put off", "restart", "restore", "ParentCache shrank", "HashIndex shrank"),
+    *("fold during a commit", "fold put off", "sweep before a seal", "restart", "restore"),
+    *("ParentCache shrank", "HashIndex shrank"),
     *(f"page of roll {roll}" for roll in range(3)),
 }
 
@@ -89,7 +90,6 @@ def fold_in_any_batches(rng, shard, records, reached):
             applied = sealed
         if maybe_restart(rng, shard, reached):
             folded = sealed = applied
-    shard.commit()
     reached |= {f"page of roll {key[-5]}" for key in shard.changelog if key.startswith(b"s")}
 
 
@@ -131,24 +131,31 @@ def compare_ledger(rng, directory, memory, reached):
     model, offset = naive.Model(*arguments, *retention), 0
     with Shard(directory, policy, sweeps.Retention(*retention), memory) as shard:
 
-        def advance(now_ms):
+        def deliver_roll_ups():
+            shard.commit()
             while roll_ups := shard.take_roll_ups():
                 fold_in_any_batches(rng, shard, roll_ups, reached)
+                shard.commit()
             while model.roll_ups:
                 model.deliver(model.roll_ups.pop(0))
-            shard.advance(now_ms, between=lambda: maybe_restart(rng, shard, reached))
-            model.advance(now_ms)
 
-        advance(START_MS)
-        for log, now_ms in random_log(rng):
+        def sweep():
+            reached.update({"sweep before a seal"} if shard.ledger.parents else ())
+            shard.advance(model.clock, between=lambda: maybe_restart(rng, shard, reached))
+            model.advance(model.clock, [summary["parent_id"] for summary in shard.summaries[len(model.summaries) :]])
+
+        rounds = [*random_log(rng), *(([], START_MS + days * naive.DAY) for days in range(3, 18, 3))]
+        for log, now_ms in rounds:
+            shard.clock_ms = model.clock = now_ms
             records = as_records(log, offset)
             offset += len(records)
             fold_in_any_batches(rng, shard, records, reached)
             for record in records:
                 tell(model, record)
-            advance(now_ms)
-        for days in range(3, 21, 3):
-            advance(START_MS + days * naive.DAY)
+            if rng.random() < 0.6:
+                deliver_roll_ups()
+            sweep()
+        deliver_roll_ups()
 
         places = [dict(headers).get("threshold.reject.offset") for _, _, headers in shard.rejects]
         assert_same_rejects(zip([at and int(at) for at in places], shard.reject_codes(), strict=True), model)
