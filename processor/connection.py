@@ -1,5 +1,6 @@
 """How every Kafka client of the product connects: the brokers, TLS and SASL."""
 
+import logging
 import math
 import ssl
 import time
@@ -8,6 +9,7 @@ from typing import Any
 from urllib.parse import quote_plus
 
 import msgspec
+from aiokafka import AIOKafkaClient
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaConnectionError
 
@@ -24,12 +26,24 @@ def connection_options(settings: Settings) -> dict[str, Any]:
         options["ssl_context"] = _ssl_context(settings)
     if settings.sasl_mechanism:
         options["sasl_mechanism"] = settings.sasl_mechanism
+        logging.getLogger("aiokafka.conn").addFilter(_holds_no_login)
     if settings.sasl_password:
         options["sasl_plain_username"] = settings.sasl_username
         options["sasl_plain_password"] = settings.sasl_password.get_secret_value()
     if settings.sasl_mechanism == "OAUTHBEARER":
         options["sasl_oauth_token_provider"] = _Tokens(settings)
     return options
+
+
+def check_token_accepted(client: AIOKafkaClient, settings: Settings) -> None:
+    """Call after bootstrap: aiokafka misses a token's refusal, and takes the empty answer after it for the cluster."""
+    if settings.sasl_mechanism == "OAUTHBEARER" and not client.cluster.brokers():
+        raise KafkaConnectionError("the broker refused the OAuth token; check its expiry, issuer and audience")
+
+
+def _holds_no_login(record: logging.LogRecord) -> bool:
+    """At DEBUG, aiokafka logs every request whole, passwords and tokens included."""
+    return not any(type(argument).__name__.startswith("SaslAuthenticate") for argument in record.args or ())
 
 
 def _ssl_context(settings: Settings) -> ssl.SSLContext:

@@ -9,7 +9,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
-from processor.connection import connection_options
+from processor.connection import check_token_accepted, connection_options
 from processor.settings import Settings
 
 # Well below the brokers' default limit of 1 MiB; a single larger record still gets a batch of its own.
@@ -36,6 +36,7 @@ class Cluster:
 
     def __init__(self, settings: Settings, timeout_seconds: float) -> None:
         self.timeout_seconds = timeout_seconds
+        self._settings = settings
         self._unreachable = f"Cannot connect to Kafka at {settings.brokers}"
         self._options = connection_options(settings) | {
             "client_id": "threshold-client",
@@ -52,9 +53,7 @@ class Cluster:
     async def start(self) -> None:
         with explained(self._unreachable):
             await self.producer.start()
-        # aiokafka misses the refusal of a token, and takes the empty answer that follows for the cluster.
-        if self._options.get("sasl_mechanism") == "OAUTHBEARER" and not self.producer.client.cluster.brokers():
-            raise ClientError(f"{self._unreachable}: it refused the OAuth token; check its expiry, issuer and audience")
+            check_token_accepted(self.producer.client, self._settings)
 
     async def stop(self) -> None:
         await self.producer.stop()
