@@ -17,6 +17,7 @@ from pydantic import (
     FilePath,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -30,6 +31,7 @@ IPF_VARIABLE = "IPF_DEBULKER_THRESHOLD_PERCENTAGE"
 # Each has a twin, NAME_file, and no flag: a command line is visible to every user of the machine.
 SECRETS = ("http_token", "ssl_key_password", "sasl_password", "oauth_token", "oauth_client_secret")
 
+_PERCENTAGE_DECIMALS = 30
 _DAY_SECONDS = 86_400
 _CENTURY_SECONDS = 36_500 * _DAY_SECONDS
 _BUILT_IN_WORDS = {
@@ -242,10 +244,16 @@ class Settings(BaseSettings):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _true_is_not_one(cls, value: object, info: Any) -> object:
-        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+    def _true_is_not_one(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation is not bool:
             raise ValueError("not a switch")
         return value
+
+    @model_validator(mode="after")
+    def _check_percentage(self) -> Self:
+        if -int(self.percentage.as_tuple().exponent) > _PERCENTAGE_DECIMALS:
+            raise SettingsError(f"percentage is {self.percentage}; use at most {_PERCENTAGE_DECIMALS} decimals")
+        return self
 
     @model_validator(mode="after")
     def _check_retention(self) -> Self:

@@ -79,6 +79,7 @@ def test_lists_come_from_variables_or_arrays(file, monkeypatch):
     [
         ({"percentage": 120}, "percentage is 120; use 0 to 100"),
         ({"percentage": "nan"}, "percentage is 'nan'; use 0 to 100"),
+        ({"percentage": "1e-31"}, "percentage is 1E-31; use at most 30 decimals"),
         ({"partitions": True}, "partitions is True; use 1 to 10000"),
         ({"memory_mib": 100}, "memory_mib is 100; use 256 or more"),
         ({"timeout_seconds": "inf"}, "timeout_seconds is 'inf'; use more than 0"),
