@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed-dev
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 
-.PHONY: demo test lint format check-k8s lock
+.PHONY: chaos demo test lint format check-k8s lock
 
 # The example, on a local Kafka.
 demo: $(VENV)/.installed
@@ -14,6 +14,10 @@ demo: $(VENV)/.installed
 # For example: make test ARGS='-m "not kafka"', or make test KAFKA_VERSION=3.9.1
 test: $(INSTALLED)
 	$(BIN)/pytest $(ARGS)
+
+# Seeded faults on three brokers and three workers. For example: make chaos ARGS='--seeds 4 --faults 50'
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.faults.chaos $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -25,9 +29,10 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 
 # Rewrites schemas/ from the message types.
-.PHONY: schemas
+.PHONY: chaos schemas
 schemas: $(VENV)/.installed
 	$(BIN)/python -m processor.messages.schemas schemas
+	$(BIN)/python -m processor.web.openapi schemas/openapi.json
 
 # Applies k8s/ to a real API server. Needs kube-apiserver, etcd, kubectl and openssl on PATH.
 check-k8s: $(INSTALLED)
@@ -58,6 +63,6 @@ $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
 	@touch $@ $(VENV)/.installed
 
 # All benchmarks, which rewrite docs/performance.md. For a trial: make bench ARGS='files --rounds 1'
-.PHONY: bench
+.PHONY: chaos bench
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks $(or $(ARGS),--publish)

@@ -21,13 +21,14 @@ from tests.faults.trial import HANG_SECONDS, Trial
 from tests.support import wait_until
 
 WORKERS = 3
-AIM_SECONDS = 6
+AIM_SECONDS = 4
 BROKER_PROPERTIES = {"log.cleaner.backoff.ms": 1000, "broker.session.timeout.ms": 3000}
 EAGER_COMPACTION = {"segment.ms": 3000, "min.cleanable.dirty.ratio": 0.01}
 SHORT_LIVED_TOMBSTONES = {"delete.retention.ms": 15_000}
 
 ON_KAFKA = [faults.kill_leader, faults.kill_group_coordinator, faults.kill_transaction_coordinator]
 ON_WORKERS = [faults.kill, faults.wipe, faults.pause, faults.cut, faults.delay_commit, faults.damage]
+IDLE_ON_A_STARTING_WORKER = [faults.pause, faults.delay_commit, faults.fill_disk]
 # Dealt from the top. A run also gets one stale disk and one more partition.
 DECK = [*ON_WORKERS, faults.fill_disk, *ON_KAFKA, *ON_WORKERS, faults.kill, faults.pause, faults.cut]
 
@@ -76,9 +77,9 @@ class Nemesis:
                     return member
 
         member = None
-        if point or _is_on_kafka(fault) or fault is faults.delay_commit:
-            with suppress(TimeoutError):
-                member = wait_until(lambda: first_free(working=True), timeout=AIM_SECONDS)
+        with suppress(TimeoutError):
+            patience = HANG_SECONDS if fault in IDLE_ON_A_STARTING_WORKER else AIM_SECONDS if point else 0
+            member = wait_until(lambda: first_free(working=True), timeout=patience)
         member = member or wait_until(lambda: first_free(working=False), "a worker to be free", 2 * HANG_SECONDS)
         lock = self._kafka_busy if _is_on_kafka(fault) else member.busy
         lock.acquire()
@@ -113,20 +114,22 @@ def run_seed(kafka, seed, fault_count, *, outage=False, mutation=None, logs=None
                 trial.fleet.join()
             deck = [stale_disk.put_back, faults.add_partition, *[faults.outage] * outage]
             deck += islice(cycle(DECK), fault_count - len(deck))
-            trial.rng.shuffle(deck)
+            # A broker is slow to come back, so its faults come early enough to overlap with the others.
+            deck.sort(key=lambda fault: trial.rng.random() * (0.6 if _is_on_kafka(fault) else 1))
             nemesis = Nemesis(trial, stale_disk)
             nemesis.run(deck)
             verdict = trial.judge()
+            figures = nemesis.counts + _figures(trial, verdict)
         finally:
             if logs:
                 logs.mkdir(parents=True, exist_ok=True)
                 for worker in trial.deployment.workers:
                     (logs / f"seed-{seed}-{worker.name}.log").write_text(worker.log())
     trial.client.delete_topics(*(topic for topic in trial.client.topics() if trial.deployment.app_id in topic))
-    return verdict.problems, nemesis.counts + _figures(trial, verdict, stale_disk)
+    return verdict.problems, figures
 
 
-def _figures(trial, verdict, stale_disk):
+def _figures(trial, verdict):
     figures = Counter(f"sends {send.fate}" for send in verdict.history.sends)
     figures.update(f"anomalies: {anomaly.kind} {anomaly.subject}" for anomaly in verdict.anomalies)
     figures.update("exits on a full disk" if each.on_full_disk else "other exits" for each in verdict.exits)
@@ -136,7 +139,7 @@ def _figures(trial, verdict, stale_disk):
     figures["outcomes"] = len(verdict.history.outcomes)
     figures["summaries"] = len(verdict.history.summaries)
     figures["outcomes and summaries aborted"] = verdict.aborted_outputs
-    figures["records compacted behind a stale disk"] = len(stale_disk.compacted)
+    figures["disks that a worker rejected"] = sum(each.log().count("Wiping") for each in trial.deployment.workers)
     return figures
 
 
@@ -155,7 +158,7 @@ def main(seeds, fault_count, outage_seed, mutation, logs):
         for seed in [click.INT(text) for text in seeds.split(",")]:
             options = {"outage": seed == outage_seed, "mutation": mutation, "logs": logs}
             problems, figures = run_seed(kafka, seed, fault_count, **options)
-            click.echo(f"seed {seed}: {figures['faults']} faults, {len(problems)} problems")
+            click.echo(f"seed {seed}: {len(problems)} problems; {dict(sorted(figures.items()))}")
             for problem in problems[:20]:
                 click.echo(f"  {problem}")
             totals += figures

@@ -90,7 +90,7 @@ def damage(strike):
 
 
 def fill_disk(strike):
-    """No file of the worker's can grow, for some seconds."""
+    """No file of the worker's can grow, until it ends or for ten seconds."""
     member = strike.member
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(member.worker.process.pid)
@@ -98,7 +98,8 @@ def fill_disk(strike):
         with strike.moment():
             member.disk_was_full = True
             process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
-        time.sleep(strike.rng.uniform(2, 4))
+        with suppress(TimeoutError):
+            wait_until(lambda: not member.worker.running, timeout=10)
         process.rlimit(psutil.RLIMIT_FSIZE, limits)
 
 
@@ -106,7 +107,6 @@ class StaleDisk:
     """A copy of a worker's disk, to be put back once Kafka has compacted away records that the copy lacks."""
 
     def __init__(self, trial, member, *, tombstones):
-        self.compacted = set()
         self._trial, self._tombstones = trial, tombstones
         self._copy = trial.deployment.directory / "stale"
         self._seen = set()
@@ -125,14 +125,14 @@ class StaleDisk:
         newest = {(record.partition(), record.key()): record for record in records}
         present = {(record.partition(), record.offset()) for record in records}
         # A gap counts only below a record that was read, or a short read would pass for compaction.
-        self.compacted = {place for place in self._seen - present if place[1] < last.get(place[0], -1)}
+        compacted = any(offset < last.get(partition, -1) for partition, offset in self._seen - present)
         self._seen |= {
             (record.partition(), record.offset())
             for record in newest.values()
             if record.offset() >= self._ends.get(record.partition(), 0)
             and (record.value() is None or not self._tombstones)
         }
-        return bool(self.compacted)
+        return compacted
 
     def put_back(self, strike):
         with _dead(strike) as disk:
