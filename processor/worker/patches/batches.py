@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import google_crc32c
@@ -82,7 +82,7 @@ class Fetched:
             header[_ATTRIBUTES_LOW] &= ~_CODEC
             plain = bytes(header) + awkward.expand(batch[_HEADER.size :], codec).read(_EXPANDED_BYTES)
         if not codec or len(plain) < _HEADER.size + _EXPANDED_BYTES:
-            parsed = DefaultRecordBatch(plain)
+            parsed = chain(DefaultRecordBatch(plain))  # The batch itself may be asked for an iterator only once.
             try:
                 while done < count:
                     part = list(islice(parsed, min(count - done, SLICE_RECORDS)))
