@@ -12,7 +12,8 @@ from processor.messages.encoding import encode_output
 from processor.messages.records import Record
 from processor.messages.refusals import Code
 from processor.rules import Policy, Simulator
-from processor.state import archive, sweeps
+from processor.rules.parent import Roll
+from processor.state import archive, formats, keys, sweeps
 from processor.state.cache import ParentCache
 from processor.state.index import HashIndex
 from processor.state.memory import Memory
@@ -125,6 +126,17 @@ def watch_shrinking(monkeypatch, kind, reached):
     monkeypatch.setattr(kind, "shrink", shrink)
 
 
+def assert_stores_no_more_than(model, store):
+    parents = model.parents.values()
+    stored = {key[1:].decode(): formats.decode_parent(value) for key, value in store.scan(keys.PARENT)}
+    assert stored.keys() == model.parents.keys()
+    inline = sum(len(parent.roll(roll)) for parent in stored.values() for roll in Roll)
+    paged = sum(len(formats.decode_page(value)[0]) for _, value in store.scan(b"s"))
+    assert inline + paged == sum(len(each.results) + len(each.declared) for each in parents if not each.forgotten)
+    assert len([*store.scan(keys.BELOW)]) == sum("reports_to" in parent.terms for parent in parents)
+    assert len([*store.scan(keys.OPEN)]) == store.position().open_parents == sum(not each.closed_by for each in parents)
+
+
 def compare_ledger(rng, directory, memory, reached):
     policy, arguments = defaults(rng)
     retention = rng.choice([(2 * TICK_MS, 10 * TICK_MS), (8 * TICK_MS, 8 * TICK_MS), (naive.DAY, 2 * naive.DAY)])
@@ -155,14 +167,13 @@ def compare_ledger(rng, directory, memory, reached):
             if rng.random() < 0.6:
                 deliver_roll_ups()
             sweep()
+            assert_stores_no_more_than(model, shard.store)
         deliver_roll_ups()
 
         places = [dict(headers).get("threshold.reject.offset") for _, _, headers in shard.rejects]
         assert_same_rejects(zip([at and int(at) for at in places], shard.reject_codes(), strict=True), model)
         assert shard.outcomes == model.outcomes
         assert shard.summaries == model.summaries
-        assert {key[1:].decode() for key in shard.stored_keys() if key.startswith(b"p")} == model.parents.keys()
-        assert shard.store.position().open_parents == sum(not parent.closed_by for parent in model.parents.values())
     reached |= rules_reached(model)
 
 
