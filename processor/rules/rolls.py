@@ -1,6 +1,6 @@
 """Reading a parent's children back, wherever they are kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from processor.messages import limits
@@ -21,23 +21,28 @@ def pages(archive: Archive | None, parent_id: str, parent: Parent, roll: Roll, s
     yield parent.roll(roll)
 
 
-def unreported(archive: Archive | None, parent_id: str, parent: Parent, start: int = 0) -> Iterator[list[str]]:
-    """The named children without a result of their own, in order and in steps; `start` skips steps."""
-    if parent.numbered_from is not None:
-        first = parent.numbered_from
-        end = parent.highest_number + 1 if parent.expected is None else first + parent.expected
-        steps: Iterator[Iterator[str]] = (
-            map(str, range(low, min(low + _NUMBERS_PER_STEP, end)))
-            for low in range(first + start * _NUMBERS_PER_STEP, end, _NUMBERS_PER_STEP)
-        )
-    else:
-        steps = map(iter, pages(archive, parent_id, parent, Roll.DECLARED, start))
-    for step in steps:
-        children = [child for child in step if child not in parent.successes and child not in parent.failures]
-        if archive is not None and parent.archived is not None:
-            counted = archive.counted(parent_id, parent, children)
-            children = [child for child in children if child not in counted]
-        yield children
+def named(
+    archive: Archive | None, parent_id: str, parent: Parent, start: int = 0, numbers_per_step: int = _NUMBERS_PER_STEP
+) -> Iterator[Iterable[str]]:
+    """The declared or numbered children, in order and in steps; `start` skips steps."""
+    if (first := parent.numbered_from) is None:
+        return pages(archive, parent_id, parent, Roll.DECLARED, start)
+    end = parent.highest_number + 1 if parent.expected is None else first + parent.expected
+    lows = range(first + start * numbers_per_step, end, numbers_per_step)
+    return (map(str, range(low, min(low + numbers_per_step, end))) for low in lows)
+
+
+def without_result(archive: Archive | None, parent_id: str, parent: Parent, among: Iterable[str]) -> list[str]:
+    children = [child for child in among if child not in parent.successes and child not in parent.failures]
+    if archive is not None and parent.archived is not None:
+        counted = archive.counted(parent_id, parent, children)
+        children = [child for child in children if child not in counted]
+    return children
+
+
+def unreported(archive: Archive | None, parent_id: str, parent: Parent) -> Iterator[list[str]]:
+    """The named children without a result of their own, in order and in steps."""
+    return (without_result(archive, parent_id, parent, step) for step in named(archive, parent_id, parent))
 
 
 def first_unreported(archive: Archive | None, parent_id: str, parent: Parent) -> list[str]:
