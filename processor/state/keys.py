@@ -20,6 +20,7 @@ MARK = b"#"
 PARENT = b"p"
 OPEN = b"o"
 DEADLINE = b"d"
+BELOW = b"b"
 CLOSED = b"c"
 FORGOTTEN = b"f"
 TIMED = (OPEN, DEADLINE, CLOSED, FORGOTTEN)
@@ -41,7 +42,7 @@ def page(parent_id: str, roll: int, number: int) -> bytes:
 
 
 def below(above: str, parent_id: str = "") -> bytes:
-    return _prefixed(b"b", above) + parent_id.encode()
+    return _prefixed(BELOW, above) + parent_id.encode()
 
 
 def timed(kind: bytes, at_ms: int, parent_id: str = "") -> bytes:

@@ -103,6 +103,21 @@ class Store:
                 cursor.next()
             cursor.status()
 
+    def scan_back(self, kind: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The keys of a timed kind and their values, from `start` down. Finish with it before any await."""
+        # rocksdict's set_iterate_lower_bound sets the upper one. Stop at the first key, short of those deleted.
+        if (first := next((key for key, _ in self.scan(kind)), None)) is None or start < first:
+            return
+        with _errors():
+            cursor = self._db.iter()
+            cursor.seek_for_prev(start)
+            while cursor.valid():
+                yield cursor.key(), cursor.value()
+                if cursor.key() <= first:
+                    return
+                cursor.prev()
+            cursor.status()
+
     def earliest_ms(self, kind: bytes) -> int | None:
         """No key of a timed kind has an earlier time. Reads nothing; exact after a scan."""
         floor = self._floors[kind[0]]
