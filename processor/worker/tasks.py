@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -14,6 +15,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 2  # Elections and a cluster's first moments cause setbacks that nobody needs to hear of.
+
+retries: Counter[str] = Counter()  # Past that patience, by what was tried. Lag cannot show an outage; this does.
 
 
 def now_ms() -> int:
@@ -49,6 +52,7 @@ async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
             return await attempt()
         except Setback as setback:
             if time.monotonic() - started > _PATIENCE_SECONDS:
+                retries[what] += 1
                 log.warning("Cannot %s: %s. Retrying.", what, setback)
         await asyncio.sleep(pause)
         pause = min(2 * pause, 1)
