@@ -1,5 +1,6 @@
 """What commands share to draw on a terminal. A user's text goes through `plain`, so that it stays text."""
 
+import io
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -11,12 +12,14 @@ from rich.text import Text
 
 from processor.messages.outputs import FAILED, IN_PROGRESS, PASSED, PASSED_WITH_ERRORS, Outcome
 from processor.messages.refusals import Code, Refusal
+from processor.messages.text import plain as plain
 
 STYLES = {PASSED: "green", PASSED_WITH_ERRORS: "yellow", FAILED: "red", IN_PROGRESS: "cyan"}
 
 _WIDE_COLUMNS = 120
 _UNWRAPPED_COLUMNS = 10_000
 _INDENTED_LEVELS = 8
+_ASCII_BRANCHES = str.maketrans("├│└", "+|`")
 _NAMED_CHILDREN = 3
 _DETAIL_CHARACTERS = 40
 
@@ -24,18 +27,11 @@ _DETAIL_CHARACTERS = 40
 def console(stderr: bool = False) -> Console:
     """Reads no markup, and wraps no line that goes to a file or a pipe."""
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if isinstance(made.file, io.TextIOWrapper):
+        made.file.reconfigure(errors="backslashreplace")
     if not made.is_terminal:
         made.width = _UNWRAPPED_COLUMNS
     return made
-
-
-def plain(text: str, characters: int | None = None) -> str:
-    """The text with control and invisible characters written as escapes, cut to a length if one is given."""
-    if characters is not None and len(text) > characters:
-        text = text[: characters - 1] + "…"
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def counted(number: int, noun: str) -> str:
@@ -67,11 +63,12 @@ def print_parents(to: Console, parents: Sequence[Outcome]) -> None:
         collapse_padding=True,
     )
     for branch, parent in _tree(parents):
+        branch = branch.translate(_ASCII_BRANCHES) if to.options.ascii_only else branch
         table.add_row(
             Text.assemble((branch, "dim"), plain(parent.parent_id)),
             verdict(parent.outcome, short=to.width < _WIDE_COLUMNS),
-            f"{parent.succeeded:,}/{_known(parent.expected)}",
-            _known(parent.required),
+            f"{parent.succeeded:,}/{known(parent.expected)}",
+            known(parent.required),
             f"{parent.failed:,}",
             percent_reported(parent),
             Text("; ".join(_details(parent, is_top=not branch))),
@@ -81,13 +78,13 @@ def print_parents(to: Console, parents: Sequence[Outcome]) -> None:
 
 def outcome_line(parent: Outcome) -> str:
     """An outcome or a summary on one line, for `click.echo`."""
-    counts = f"{parent.succeeded:,}/{_known(parent.expected)} succeeded, {parent.failed:,} failed"
+    counts = f"{parent.succeeded:,}/{known(parent.expected)} succeeded, {parent.failed:,} failed"
     word = click.style(f"{parent.outcome:{len(PASSED_WITH_ERRORS)}}", STYLES[parent.outcome])
     details = "; ".join((counts, *_details(parent, is_top=True)))
     return f"{plain(parent.decided_at)}  {word}  {plain(parent.parent_id)}  {details}"
 
 
-def _known(number: int | None) -> str:
+def known(number: int | None) -> str:
     return "?" if number is None else f"{number:,}"
 
 
