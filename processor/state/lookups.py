@@ -1,0 +1,215 @@
+"""Look-ups over committed data. Each stops when its budget is spent, and says where to go on.
+
+Nothing here awaits, so one call sees one commit, and holds up results for no longer than its budget.
+"""
+
+import heapq
+import time
+from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from itertools import islice, takewhile
+from operator import itemgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from processor.messages.lookups import Child, ChildrenPage, ChildrenQuery, ParentsPage, ParentsQuery, Row
+from processor.messages.outputs import IN_PROGRESS, FailedChild, Standing
+from processor.messages.times import LATEST_MS, rfc3339
+from processor.rules import reports, rolls
+from processor.rules.parent import Children, Parent, Roll
+from processor.state import formats, keys
+from processor.state.archive import PagedArchive
+from processor.state.store import Store
+
+Spent = Callable[[], bool]
+
+_BUDGET_SECONDS = 0.008
+_NUMBERS_PER_STEP = 256  # Each may cost the read of a page.
+_PAGES_PER_STEP = 32
+_CLOSED_KEY_BYTES = len(keys.closed(0, 0, 0))
+_INVERTED = bytes(range(255, -1, -1))
+_REPORTED, _UNREPORTED = 0, 1
+
+
+def budget() -> Spent:
+    """Counts this thread's CPU time, so that a busy machine does not cut pages short."""
+    end = time.thread_time() + _BUDGET_SECONDS
+    return lambda: time.thread_time() > end
+
+
+def load(store: Store, parent_id: str) -> Parent | None:
+    value = store.get(keys.parent(parent_id))
+    return None if value is None else formats.decode_parent(value)
+
+
+def oldest_open_ms(store: Store) -> int | None:
+    return next((keys.time_of(key) for key, _ in store.scan(keys.OPEN)), None)
+
+
+def count_overdue(store: Store, now_ms: int, most: int) -> int:
+    due = takewhile(lambda item: keys.time_of(item[0]) < now_ms, store.scan(keys.DEADLINE))
+    return sum(1 for _ in islice(due, most))
+
+
+# Lists of parents. Each parent has a place in the list's order, the same on every shard, so one cursor serves all.
+
+
+class Stretch(Struct):
+    """The matches among some shards' parents up to `reached`, or to the end if that is None. Places are in hex."""
+
+    rows: list[tuple[str, Row]]
+    reached: str | None
+
+
+def order_of(query: ParentsQuery) -> bytes:
+    """The kind of key that the list follows. Every place starts with it."""
+    if query.reports_to is not None:
+        return keys.BELOW
+    if query.overdue:
+        return keys.DEADLINE
+    return {"open": keys.OPEN, "closed": keys.CLOSED, "all": keys.PARENT}[query.wanted_state]
+
+
+def parents(stores: Sequence[Store], query: ParentsQuery, now_ms: int, spent: Spent) -> Stretch:
+    rows: list[tuple[str, Row]] = []
+    reached = None
+    with ExitStack() as stack:  # An open iterator would keep its store from closing.
+        streams = [stack.enter_context(closing(_candidates(store, query, now_ms))) for store in stores]
+        for place, parent_id, store in heapq.merge(*streams, key=itemgetter(0)):
+            if reached is not None and (len(rows) == query.limit or spent()):
+                return Stretch(rows, reached.hex())
+            reached = place
+            if (parent := load(store, parent_id)) and _matches(parent, query, now_ms):
+                rows.append((place.hex(), _row(parent_id, parent)))
+    return Stretch(rows, None)
+
+
+def merge(stretches: Sequence[Stretch], limit: int) -> ParentsPage:
+    """The page ends where the first stretch does: beyond that, its shards may hold earlier matches."""
+    cursor = min((stretch.reached for stretch in stretches if stretch.reached), default=None)
+    merged = heapq.merge(*(stretch.rows for stretch in stretches), key=itemgetter(0))
+    rows = [(place, row) for place, row in merged if cursor is None or place <= cursor]
+    return ParentsPage([row for _, row in rows[:limit]], rows[limit - 1][0] if len(rows) > limit else cursor)
+
+
+def _candidates(store: Store, query: ParentsQuery, now_ms: int) -> Generator[tuple[bytes, str, Store]]:
+    order, after = order_of(query), bytes.fromhex(query.cursor or "")
+    if order == keys.CLOSED:
+        yield from ((place, parent_id, store) for place, parent_id in _closed(store, after) if place > after)
+    elif order in keys.TIMED:
+        last_ms = now_ms - 1 if query.overdue else _opened_by_ms(query, now_ms)
+        for key, _ in store.scan(order, after + b"\0"):
+            if keys.time_of(key) > last_ms:
+                return
+            yield key, keys.parent_of(key), store
+    else:
+        prefix = order if query.reports_to is None else keys.below(query.reports_to)
+        for key, _ in store.scan(prefix, prefix + after[1:] + b"\0" if after else b""):
+            yield order + key[len(prefix) :], key[len(prefix) :].decode(), store
+
+
+def _closed(store: Store, after: bytes) -> Iterator[tuple[bytes, str]]:
+    """The latest first. A group keeps its place when its children are forgotten."""
+    last = after[1:_CLOSED_KEY_BYTES].translate(_INVERTED) or b"\xff"
+    scans = (store.scan_back(kind, kind + last) for kind in (keys.CLOSED, keys.FORGOTTEN))
+    for key, value in heapq.merge(*scans, key=lambda item: item[0][1:], reverse=True):
+        group = keys.CLOSED + key[1:].translate(_INVERTED)
+        yield from ((group + parent_id.encode(), parent_id) for parent_id in sorted(formats.decode_ids(value)))
+
+
+def _opened_by_ms(query: ParentsQuery, now_ms: int) -> int:
+    return LATEST_MS if query.older_than_seconds is None else now_ms - 1000 * query.older_than_seconds
+
+
+def _matches(parent: Parent, query: ParentsQuery, now_ms: int) -> bool:
+    is_open = parent.closed_by is None
+    return (
+        query.wanted_state in ("all", "open" if is_open else "closed")
+        and query.outcome in (None, parent.outcome or IN_PROGRESS)
+        and min(parent.opened_at, LATEST_MS) <= _opened_by_ms(query, now_ms)
+        and (not query.overdue or (is_open and parent.is_over(now_ms)))
+    )
+
+
+def _row(parent_id: str, parent: Parent) -> Row:
+    return Row(
+        parent_id,
+        parent.outcome or IN_PROGRESS,
+        parent.reason,
+        parent.expected,
+        parent.required,
+        parent.succeeded,
+        parent.failed,
+        _pending(parent),
+        parent.reports_to,
+        rfc3339(parent.opened_at),
+        None if parent.deadline is None else rfc3339(parent.deadline),
+        parent.closed_by,
+        parent.closed_by and rfc3339(parent.closed_at),
+    )
+
+
+def _pending(parent: Parent) -> int | None:
+    return None if parent.expected is None else parent.expected - parent.succeeded - parent.failed
+
+
+# One parent. A child's place is its phase, page and index there, which stay the same as the rolls grow.
+
+
+def standing(archive: PagedArchive, parent_id: str, parent: Parent, spent: Spent) -> Standing:
+    """For a large parent, the lists of children may stop short of their usual length."""
+    failed = children(archive, parent_id, parent, ChildrenQuery("failed"), spent).children
+    missing = None
+    if parent.named and not parent.forgotten:
+        page = children(archive, parent_id, parent, ChildrenQuery("missing"), spent)
+        missing = [child.child_id for child in page.children]
+    # Left to itself, the report would search for the failures of a resolve_remaining without a bound.
+    report = reports.standing(parent_id, replace(parent, resolved=None), None, missing)
+    return replace(report, failed_children=[FailedChild(child.child_id, child.reason) for child in failed])
+
+
+def children(archive: PagedArchive, parent_id: str, parent: Parent, query: ChildrenQuery, spent: Spent) -> ChildrenPage:
+    total = {"failed": parent.failed, "succeeded": parent.succeeded, "missing": _pending(parent)}[query.status]
+    found: list[Child] = []
+    if parent.forgotten or total == 0:
+        return ChildrenPage(found, total, None)
+    phase, page, index = map(int, (query.cursor or "0-0-0").split("-"))
+    start, worked = (phase, page, index), False
+    for place, held in _steps(archive, parent_id, parent, query, start[:2]):
+        skipped = index if place == start[:2] else 0
+        if worked and spent():
+            return ChildrenPage(found, total, _cursor(*place, skipped))
+        worked = True
+        wanted: Container[str] = held
+        if place[0] == _UNREPORTED:
+            while parent.archived and archive.catch_up(parent_id, parent, _PAGES_PER_STEP) == _PAGES_PER_STEP:
+                if spent():
+                    return ChildrenPage(found, total, _cursor(*place, skipped))
+            wanted = set(rolls.without_result(archive, parent_id, parent, held))
+        for at, child in enumerate(held):
+            if at >= skipped and child in wanted:
+                if len(found) == query.limit:
+                    return ChildrenPage(found, total, _cursor(*place, at))
+                found.append(Child(child, held[child]))
+        if len(found) == total:
+            break
+    return ChildrenPage(found, total, None)
+
+
+def _cursor(phase: int, page: int, index: int) -> str:
+    return f"{phase}-{page}-{index}"
+
+
+def _steps(
+    archive: PagedArchive, parent_id: str, parent: Parent, query: ChildrenQuery, start: tuple[int, int]
+) -> Iterator[tuple[tuple[int, int], Children]]:
+    """The pages of those who reported the status, then of the named, if those without a result have it."""
+    if query.status != "missing" and start[0] == _REPORTED:
+        roll = Roll.FAILURES if query.status == "failed" else Roll.SUCCESSES
+        for page, held in enumerate(rolls.pages(archive, parent_id, parent, roll, start[1]), start[1]):
+            yield (_REPORTED, page), held
+    if parent.named and parent.resolved == {"failed": "failure", "succeeded": "success"}.get(query.status):
+        first = start[1] if start[0] == _UNREPORTED else 0
+        for page, named in enumerate(rolls.named(archive, parent_id, parent, first, _NUMBERS_PER_STEP), first):
+            yield (_UNREPORTED, page), dict.fromkeys(named)
