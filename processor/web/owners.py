@@ -1,0 +1,113 @@
+"""Look-ups over the whole group: find the owners, ask each, and merge. An owner never passes a question on."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+import aiohttp
+import msgspec
+
+from processor.messages.lookups import ChildrenQuery, ParentsPage, ParentsQuery, Problem
+from processor.messages.partitioning import partition_of
+from processor.state import lookups
+from processor.web.errors import BadRequest, NotFound, Unavailable
+from processor.web.questions import AboutParent, AboutParents, AboutVitals, Question, Topic, answer
+from processor.web.vitals import Monitor, Vitals
+from processor.worker import Worker
+from processor.worker.tasks import now_ms
+
+T = TypeVar("T")
+
+PEER_PATH = "/peer/v1"
+
+_HOMES_SECONDS = 1
+_PEER_TIMEOUT = aiohttp.ClientTimeout(total=3)
+
+
+class Owners:
+    def __init__(self, worker: Worker, monitor: Monitor, session: aiohttp.ClientSession) -> None:
+        self._worker = worker
+        self._monitor = monitor
+        self._session = session
+        token = worker.settings.http_token
+        self._headers = {} if token is None else {"Authorization": f"Bearer {token.get_secret_value()}"}
+
+    async def parent(self, parent_id: str, children: ChildrenQuery | None = None) -> bytes:
+        """A Standing or a ChildrenPage, in the owner's own JSON, so that numbers keep their digits."""
+        home = partition_of(parent_id.encode(), await self._homes())
+        [(url, partitions)] = self._by_owner([home]).items()
+        return await self._ask(url, partitions, AboutParent(parent_id, children))
+
+    async def parents(self, query: ParentsQuery) -> ParentsPage:
+        if query.cursor and not query.cursor.startswith(lookups.order_of(query).hex()):
+            raise BadRequest("cursor belongs to another list; keep the other parameters the same from page to page")
+        owners, about = self._by_owner(range(await self._homes())), AboutParents(query, now_ms())
+        stretches, troubles = await self._ask_each(owners, about, lookups.Stretch)
+        if troubles:
+            raise troubles[0]
+        return lookups.merge(list(stretches.values()), query.limit)
+
+    async def vitals(self) -> tuple[dict[str, Vitals], list[Unavailable]]:
+        """Of each owner that answers, by URL, and why the others do not."""
+        owners = self._by_owner({*range(await self._homes()), *self._worker.app.owner_urls()})
+        return await self._ask_each(owners, AboutVitals(), Vitals)
+
+    def answer(self, question: Question) -> bytes:
+        return answer(self._worker, self._monitor, question)
+
+    async def _homes(self) -> int:
+        if self._worker.group.membership is None:
+            raise Unavailable("this worker has not joined the group yet")
+        try:
+            async with asyncio.timeout(_HOMES_SECONDS):
+                return await self._worker.group.homes()
+        except TimeoutError:
+            raise Unavailable("this worker has yet to learn from Kafka where parents live") from None
+
+    def _by_owner(self, partitions: Iterable[int]) -> dict[str, list[int]]:
+        urls, owners = self._worker.app.owner_urls(), defaultdict(list)
+        for partition in sorted(partitions):
+            owners[urls.get(partition, "")].append(partition)
+        return owners
+
+    async def _ask_each(
+        self, owners: dict[str, list[int]], about: Topic, kind: type[T]
+    ) -> tuple[dict[str, T], list[Unavailable]]:
+        answers, troubles = {}, []
+        replies = await asyncio.gather(*(self._ask(*owner, about) for owner in owners.items()), return_exceptions=True)
+        for url, reply in zip(owners, replies, strict=True):
+            if isinstance(reply, Unavailable):
+                troubles.append(reply)
+            elif isinstance(reply, BaseException):
+                raise reply
+            else:
+                answers[url] = msgspec.json.decode(reply, type=kind)
+        return answers, troubles
+
+    async def _ask(self, url: str, partitions: list[int], about: Topic) -> bytes:
+        question = Question(self._worker.settings.app_id, partitions, about)
+        if self._worker.shards.keys() >= set(partitions):
+            await asyncio.sleep(0)  # The other owners start meanwhile, and results go on between a page's questions.
+            return self.answer(question)
+        which = f"partition{'s' * (len(partitions) > 1)} {', '.join(map(str, partitions))}"
+        if not url:
+            raise Unavailable(f"no owner is known for {which}; if this lasts, two workers share an http_advertised_url")
+        try:
+            async with self._session.get(
+                url.rstrip("/") + PEER_PATH,
+                params={"question": msgspec.json.encode(question).decode()},
+                headers=self._headers,
+                timeout=_PEER_TIMEOUT,
+                allow_redirects=False,
+            ) as response:
+                body = await response.read()
+            if response.status == 200 and response.content_type == "application/json":
+                return body
+            problem = msgspec.json.decode(body, type=Problem)
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            raise Unavailable(f"the owner of {which}, {url}, does not answer ({type(error).__name__})") from None
+        if problem.error == NotFound.error:
+            raise NotFound(problem.message)
+        why = "it has another http_token" if problem.error == "unauthorized" else problem.message
+        raise Unavailable(f"the owner of {which}, {url}, cannot answer: {why}")
