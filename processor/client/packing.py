@@ -1,6 +1,7 @@
 """Turns a caller's arguments into record values: checked, and packed into as few records as fit."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -19,6 +20,7 @@ Failures = Iterable[Id] | Mapping[str, Reason] | Mapping[int, Reason]
 ENTRIES_A_RECORD = 10_000
 
 _POLICY = Policy()
+_ANY_PARENT = "\0"
 _WRONG_FOR_ANY_PARENT = (Code.TOO_LARGE, Code.MALFORMED, Code.CONFLICTING_REGISTRATION)
 
 
@@ -44,19 +46,30 @@ def entries(children: Failures, field: str) -> Iterator[Any]:
 def checked(message: Message) -> bytes:
     """The message's value, unless the rules would refuse it whatever came before."""
     value = encode_input(message)
+    _check(value)
+    return value
+
+
+def _check(value: bytes) -> None:
     rules = Simulator(_POLICY)
     rules.feed([Record(None, value, 0, 0, 0)])
     for _, refusal in rules.rejects:
         if refusal.code in _WRONG_FOR_ANY_PARENT:
             raise ValueError(refusal.message)
-    return value
+
+
+# Most parents have the same terms as the one before, and checking them costs more than sending them.
+_check_once = lru_cache(maxsize=256)(_check)
 
 
 def pack_register(terms: Register, children: Iterable[Id] | None) -> Iterator[bytes]:
     """The terms with the first children, then the other children. Declarations add up."""
+    if children is None and str(terms.reports_to) != terms.parent_id:
+        _check_once(encode_input(msgspec.structs.replace(terms, parent_id=_ANY_PARENT)))
+        yield encode_input(terms)
+        return
     remaining = entries(() if children is None else children, "children")
-    some = list(islice(remaining, ENTRIES_A_RECORD))
-    terms.children = None if children is None else some
+    terms.children = list(islice(remaining, ENTRIES_A_RECORD))
     yield from map(checked, _halves(terms))
     while some := list(islice(remaining, ENTRIES_A_RECORD)):
         yield from map(checked, _halves(Register(parent_id=terms.parent_id, children=some)))

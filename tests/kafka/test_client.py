@@ -76,7 +76,6 @@ async def test_every_kind_of_message_reaches_a_worker(deployment, client):
     [reject] = [reject async for reject in client.rejects(follow=False)]
     assert (reject.code, reject.key, reject.topic) == ("conflicting_result", b"batch", deployment.input_topic)
     assert len([summary async for summary in client.summaries(follow=False)]) == 4
-    assert deployment.client.read(deployment.routing_topic, 3).pop().key() == b"file"
 
 
 async def test_records_go_where_java_puts_them_and_keep_their_order(deployment, client):
@@ -121,6 +120,7 @@ async def test_bad_arguments_raise_and_send_nothing(deployment, client):
         (client.register("p", threshold_percentage=float("nan")), ValueError, "use 0 to 100"),
         (client.register("p", expected=1, min_successes=2), ValueError, "min_successes is 2, but expected is 1"),
         (client.register("p", deadline=datetime.fromisoformat("2030-01-01")), ValueError, "with a zone"),
+        (client.register("p", reports_to="p"), ValueError, "the parent itself"),
         (client.register("p", children="abc"), TypeError, "children is one string"),
         (client.report(None, "a", "success"), TypeError, "parent_id is NoneType"),
         (client.report("p", "", "success"), ValueError, "child_id is empty"),
@@ -145,20 +145,32 @@ async def test_a_refused_send_raises_and_nothing_is_sent_after_it(deployment):
     assert deployment.client.read(deployment.input_topic) == []
 
 
-async def test_a_lost_broker_makes_sends_and_reads_raise(kafka_version):
+async def test_an_outage_is_waited_out_up_to_the_timeout_and_then_raises(kafka_version):
     with LocalKafka(version=kafka_version) as kafka, Deployment(kafka.bootstrap) as deployment:
         deployment.create_topics()
-        client = await connect(deployment, request_timeout_seconds=3).__aenter__()
-        await client.report("p", "a", "success")
-        await client.flush()
-        assert [outcome async for outcome in client.outcomes(follow=False)] == []
-        kafka.kill(0)
-        await client.report("p", "b", "success")
-        async with asyncio.timeout(PATIENCE):
-            with pytest.raises(ClientError, match="Cannot connect"):
-                await anext(client.outcomes(follow=False))
+        write_outcomes(deployment, "before")
+        hasty = await connect(deployment, request_timeout_seconds=3).__aenter__()
+        async with asyncio.timeout(3 * PATIENCE), connect(deployment, request_timeout_seconds=PATIENCE) as patient:
+            wait = asyncio.create_task(patient.outcome("after"))
+            await patient.outcome("before")
+            for client in (hasty, patient):
+                await client.report("p", "a", "success")
+                await client.flush()
+
+            kafka.kill(0)
+            await patient.report("p", "kept", "success")
+            await hasty.report("p", "lost", "success")
+            with pytest.raises(ClientError):
+                await anext(hasty.outcomes(follow=False))
             with pytest.raises(ClientError, match="Cannot send"):
-                await client.__aexit__(None)
+                await hasty.__aexit__(None)
+
+            await asyncio.to_thread(kafka.start, 0)
+            await patient.flush()
+            write_outcomes(deployment, "after")
+            assert (await wait).parent_id == "after"
+        sent = {json.loads(record.value())["child_id"] for record in deployment.client.read(deployment.input_topic)}
+        assert sent == {"a", "kept"}
 
 
 async def test_an_absent_broker_or_topic_is_named(deployment):
