@@ -31,12 +31,13 @@ class ReadOptions:
 
 @dataclass
 class Lines:
-    """A block of either format as JSON values, not yet decoded. `refusals` is by position in the block."""
+    """A block of either format as JSON values. `refusals` is by position in the block."""
 
     numbers: Sequence[int]
-    values: list[bytes]
+    values: Sequence[bytes]
     stamps: Sequence[Stamp] | None
     refusals: dict[int, Refusal] = field(default_factory=dict)
+    decoded: tuple[list[str], list[Decoded]] | None = None  # Where the format knows without decoding the values.
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ class Batch:
 
     lines: Sequence[int]
     timestamps: list[int]
-    values: list[bytes]
+    values: Sequence[bytes]
     parent_ids: list[str]
     messages: list[Decoded]
 
     def entries(self) -> Iterator[tuple[Record, str, Decoded]]:
-        """What the rules fold. A record's offset is its line number."""
-        key, partition, hops, headers = repeat(None), repeat(0), repeat(0), repeat(Headers())
-        records = map(Record, key, self.values, self.timestamps, self.lines, partition, hops, headers)
+        """What the rules fold. A record's offset is its line number; its key and value are left out."""
+        key, value, partition, hops, headers = repeat(None), repeat(None), repeat(0), repeat(0), repeat(Headers())
+        records = map(Record, key, value, self.timestamps, self.lines, partition, hops, headers)
         return zip(records, self.parent_ids, self.messages, strict=True)

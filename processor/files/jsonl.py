@@ -31,14 +31,12 @@ def read(blocks: Iterable[Block]) -> Iterator[Lines]:
         if not all(map(bytes.strip, values)):
             filled = list(map(bytes.strip, values))
             numbers, values = list(compress(numbers, filled)), list(compress(values, filled))
-        lines = Lines(numbers, values, None)
-        if '"timestamp"' in text or ("\\" in text and "\\u00" in text):  # A field's name may be escaped.
-            _take_stamps(lines)
-        yield lines
+        stamped = '"timestamp"' in text or ("\\" in text and "\\u00" in text)  # A field's name may be escaped.
+        yield Lines(numbers, values, _take_stamps(values) if stamped else None)
 
 
-def _take_stamps(lines: Lines) -> None:
-    values = lines.values
+def _take_stamps(lines: list[bytes]) -> list[Stamp]:
+    values = lines
     if max(map(len, values), default=0) > limits.VALUE_BYTES:
         # Such a line may have been cut. It must stay as it is, for the decoder to refuse.
         values = [value if len(value) <= limits.VALUE_BYTES else b"{}" for value in values]
@@ -49,13 +47,13 @@ def _take_stamps(lines: Lines) -> None:
             heads.extend(decoded)
         except _UNREADABLE:
             heads.append(_odd_head(values[len(heads)]))
-    lines.stamps = [head.timestamp for head in heads]
     # A result ignores a field that it does not know, but the other types refuse it.
     for index in [index for index, head in enumerate(heads) if head.type and head.type != "result"]:
         with suppress(KeyError, *_UNREADABLE):
             fields = _decode_fields(values[index])
             del fields["timestamp"]
-            lines.values[index] = msgspec.json.encode(fields)
+            lines[index] = msgspec.json.encode(fields)
+    return [head.timestamp for head in heads]
 
 
 def _odd_head(value: bytes) -> _Head:

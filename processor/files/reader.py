@@ -34,16 +34,16 @@ def read(
     options = options or ReadOptions()
     last_ms = start_ms
     for lines in _lines(text.blocks(stream, options.encoding), options, warn):
-        if not lines.values:
+        if not lines.numbers:
             continue
         before_ms = time.time_ns() // 1_000_000 if last_ms is None else last_ms
-        timestamps = [before_ms] * len(lines.values)
+        timestamps = [before_ms] * len(lines.numbers)
         if lines.stamps and not options.ignore_timestamps:
             stated = values.timestamps(lines.stamps, options, lines.refusals)
             if any(at_ms is not None for at_ms in stated):
                 timestamps = [before_ms := before_ms if at_ms is None else at_ms for at_ms in stated]
                 last_ms = before_ms
-        parent_ids, messages = decode_unkeyed(lines.values)
+        parent_ids, messages = lines.decoded or decode_unkeyed(list(lines.values))
         for index, refusal in lines.refusals.items():
             parent_ids[index], messages[index] = "", refusal
         yield Batch(lines.numbers, timestamps, lines.values, parent_ids, messages)

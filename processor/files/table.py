@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any
 
@@ -13,10 +13,15 @@ from processor.files import values
 from processor.files.batch import FileError, Lines, ReadOptions
 from processor.files.header import Header
 from processor.files.text import ENCODING_FIX, LINE_CHARACTERS, Block
+from processor.messages import limits
+from processor.messages.decoding import Decoded
+from processor.messages.inputs import Count, Result
 from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.times import rfc3339
 
 _IDS = ("parent_id", "child_id", "reports_to")
+_PLAIN_FIELDS = {"parent_id", "child_id", "status", "reason", "expected"}
+_SURELY_FITTING_CHARACTERS = limits.VALUE_BYTES // 7  # JSON spends at most six bytes on a character.
 _BLANKS = [char for char in map(chr, range(128)) if char.isspace() and char != "\n"]
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -120,20 +125,58 @@ class Table:
             for field in _IDS:
                 if field in columns and values.may_be_disguised("".join(columns[field])):
                     columns[field] = _or_empty(values.each(partial(values.identifier, field), columns[field], refusals))
-        converted = [
-            values.each(self._converters[field], columns[field], refusals)
-            if field in self._converters
-            else columns[field]
-            for field in self._fields
-        ]
-        encoded = _encode_lines(list(map(self._row, *converted))).split(b"\n")[:-1]
-        return Lines(numbers, encoded, columns.get("timestamp"), refusals)
+        cells: dict[str, list[Any]] = {field: columns[field] for field in self._fields}
+        for field in filter(self._converters.__contains__, self._fields):
+            cells[field] = values.each(self._converters[field], cells[field], refusals)
+        has_more = any(any(columns[field]) for field in cells.keys() - _PLAIN_FIELDS)
+        decoded = None if has_more or len(text) > _SURELY_FITTING_CHARACTERS else _plain_results(cells)
+        return Lines(numbers, _Values(self._row, list(cells.values())), columns.get("timestamp"), refusals, decoded)
 
     def _decoded(self, field: str, cell: str) -> str:
         if _UNDECODED.search(cell):
             given = shown(_UNDECODED.sub("?", cell))
             raise Refusal(Code.MALFORMED, f"{field} is {given}, which is not {self._encoding}; {ENCODING_FIX}")
         return cell
+
+
+class _Values(Sequence[bytes]):
+    """Rows as JSON, written when they are first asked for: `replay` needs none for plain results."""
+
+    def __init__(self, row: Callable[..., object], columns: list[list[Any]]) -> None:
+        self._row, self._columns = row, columns
+
+    @cached_property
+    def _written(self) -> list[bytes]:
+        return _encode_lines(list(map(self._row, *self._columns))).split(b"\n")[:-1]
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._written[index]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._written)
+
+
+def _plain_results(cells: dict[str, list[Any]]) -> tuple[list[str], list[Decoded]] | None:
+    """What decoding would give, for a block of results in which the decoder could find no fault."""
+    parents, children, statuses = cells["parent_id"], cells.get("child_id"), cells.get("status")
+    if not (children and statuses and all(parents) and all(children) and all(statuses)):
+        return None
+    if max(map(len, set(parents))) > limits.SURELY_SHORT_ID_CHARACTERS:
+        return None
+    counts = cells.get("expected") or [None] * len(parents)
+    try:
+        stated = list(set(counts))
+        as_number = dict(zip(stated, msgspec.convert(stated, list[Count | None], strict=False), strict=True))
+    except msgspec.ValidationError:
+        return None
+    rows = zip(parents, children, statuses, cells.get("reason") or [None] * len(parents), counts, strict=True)
+    return parents, [
+        Result(parent_id=parent, child_id=child, status=status, reason=reason or None, expected=as_number[count])
+        for parent, child, status, reason, count in rows
+    ]
 
 
 def _without_idle_quotes(text: str, delimiter: str) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from processor.files.batch import ReadOptions, Stamp
 from processor.messages.refusals import Code, Refusal, shown
@@ -19,6 +20,8 @@ _Meant = TypeVar("_Meant")
 
 _UNIX_SECONDS = re.compile(r"[1-9][0-9]{9}([.,][0-9]{1,9})?")
 _UNIX_MILLISECONDS = re.compile(r"[1-9][0-9]{12}([.,]0{1,9})?")
+_ZEROED = bytes.maketrans(b"123456789", b"000000000")
+_UTC_SHAPE = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,9})?Z\n")
 _DAY_CHARACTERS = len("2027-01-02")
 
 _PLAIN = re.compile(r"([0-9]+)(?:[.,]([0-9]+))?")
@@ -51,24 +54,36 @@ def _malformed(field: str, value: object, fix: str) -> Refusal:
 
 
 def timestamps(column: Sequence[Stamp], options: ReadOptions, refusals: dict[int, Refusal]) -> Sequence[int | None]:
-    """`instant_ms` of each cell. What programs write takes a way that is ten times faster."""
-    stated: list[Any] = [cell for cell in column if cell is not None and cell != ""]
+    """`instant_ms` of each cell. A column that a program wrote is converted whole, which is many times faster."""
+    stated = column if all(column) else [cell for cell in column if cell is not None and cell != ""]
     if not stated or options.time_format or not (instants := _regular_instants(stated)):
         return each(partial(instant_ms, "timestamp", options), column, refusals)
-    return instants if len(stated) == len(column) else list(map(dict(zip(stated, instants, strict=True)).get, column))
+    return instants if stated is column else list(map(dict(zip(stated, instants, strict=True)).get, column))
 
 
-def _regular_instants(cells: list[Any]) -> list[int] | None:
+def _regular_instants(cells: Sequence[Any]) -> list[int] | None:
     with suppress(TypeError, ValueError):  # Also from a time with no zone.
+        earliest, latest = 0, LATEST_MS
         if _UNIX_MILLISECONDS.fullmatch(str(cells[0])):
-            instants, first, last = msgspec.convert(cells, list[int], strict=False), 10**12, 10**13 - 1
+            instants, earliest, latest = msgspec.convert(cells, list[int], strict=False), 10**12, 10**13 - 1
             if cells != instants and cells != list(map(str, instants)):  # Such as 1.8E+12.
                 return None
         else:
-            instants, first, last = list(map(to_ms, map(datetime.fromisoformat, cells))), 0, LATEST_MS
-        if first <= min(instants) and max(instants) <= last:
+            instants = _utc_instants(cells) or list(map(to_ms, map(datetime.fromisoformat, cells)))
+        if earliest <= min(instants) and max(instants) <= latest:
             return instants
     return None
+
+
+def _utc_instants(cells: Sequence[str]) -> list[int] | None:
+    """For times in UTC that differ only in their digits."""
+    joined = "\n".join(cells).encode() + b"\n"
+    shape = joined[: len(cells[0]) + 1].translate(_ZEROED)
+    if not _UTC_SHAPE.fullmatch(shape) or joined.translate(_ZEROED) != shape * len(cells):
+        return None
+    times = np.frombuffer(joined.translate(None, b"Z\n"), f"S{len(shape) - 2}")
+    instants: list[int] = times.astype("datetime64[ms]").astype(np.int64).tolist()
+    return instants
 
 
 def instant_ms(field: str, options: ReadOptions, value: object) -> int:

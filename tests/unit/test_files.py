@@ -45,6 +45,11 @@ def only(content, **options):
     return record, message
 
 
+def value_of(content):
+    [value] = [value for batch in read(io.BytesIO(content.encode())) for value in batch.values]
+    return value
+
+
 def refusal_of(content, **options):
     _, message = only(content, **options)
     assert isinstance(message, Refusal)
@@ -120,13 +125,14 @@ def test_line_numbers_count_titles_empty_rows_and_lines_inside_quotes():
 
 
 def test_lists_and_metadata_are_json_in_a_cell():
-    record, _ = only('type,parent_id,children,metadata\nregister,p,"[""a"",\n 2]","{""sum"": 10.10}"\n')
-    assert record.value == b'{"type":"register","parent_id":"p","children":["a",2],"metadata":{"sum":10.10}}'
+    value = value_of('type,parent_id,children,metadata\nregister,p,"[""a"",\n 2]","{""sum"": 10.10}"\n')
+    assert value == b'{"type":"register","parent_id":"p","children":["a",2],"metadata":{"sum":10.10}}'
 
 
 def test_a_timestamp_leaves_the_rest_of_a_register_as_it_was():
-    record, _ = only('{"type":"register","timestamp":1798880400,"parent_id":7,"metadata":{"sum":10.10}}')
-    assert (record.timestamp, record.value) == (NINE_MS, b'{"type":"register","parent_id":7,"metadata":{"sum":10.10}}')
+    line = '{"type":"register","timestamp":1798880400,"parent_id":7,"metadata":{"sum":10.10}}'
+    assert only(line)[0].timestamp == NINE_MS
+    assert value_of(line) == b'{"type":"register","parent_id":7,"metadata":{"sum":10.10}}'
 
 
 @pytest.mark.parametrize(
@@ -141,6 +147,8 @@ def test_a_timestamp_leaves_the_rest_of_a_register_as_it_was():
         ("p;a;success;;02/01/2027 09:00", "timestamp is '02/01/2027 09:00'; use RFC 3339"),
         ("p;a;success;;2027-01-02 09:00", "with no zone"),
         ("p;a;success;;2027-01-02", "timestamp is '2027-01-02'"),
+        ("p;a;success;;2027-02-29T00:00:00Z", "timestamp is '2027-02-29T00:00:00Z'"),
+        ("p;a;success;;2027-01-02T09:60:00Z", "timestamp is '2027-01-02T09:60:00Z'"),
         ("p;a;success;;46389,375", "timestamp is '46389,375'"),
         ("p;a;success;;1,79888E+12", "timestamp is '1,79888E+12'"),
         ("p;a;success;;0001-01-01T00:00:00Z", "the years 1970 to 9999"),

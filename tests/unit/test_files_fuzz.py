@@ -23,12 +23,14 @@ SAMPLES = {
     "csv": (EXAMPLES / "payments.csv").read_bytes(),
     "jsonl": (EXAMPLES / "payments.jsonl").read_bytes(),
     "plain csv": b"Parent ID;Child;Status;Expected;Timestamp\n" + b'"p";a;success;2;1798880400000\n' * 6,
+    "utc csv": b"parent,child,status,reason,decide,timestamp\n" + b"p,a,failed,x,,2028-02-29T23:59:59.9999Z\n" * 4,
     "lists csv": b"type,parent_id,failed,metadata,timeout\n" + b'results,p,[1],,\nregister,q,,"{""a"":1}",5\n' * 3,
 }
 PIECES = [
     *(bytes([byte]) for byte in b'",;\t|\n\r \0\\{}[]:=+-.%\x1a\x1c\xff\xc3'),
     *(b'""', b'","', b"\r\n", b"\xef\xbb\xbf", b"\xed\xa0\x80", b"\\ud800", b"\\u0000", b"\xe2\x80\xa8", b"\xd9\xa3"),
     *(b"1e999999999", b"1E+400", b"9" * 5000, b"NaN", b"null", b"true", b"[" * 3000, b"1,000", b"0.0000"),
+    *(b"0", b"3", b"6", b"9", b"24"),
     *(b'"timestamp":', b'"type":', b"9999-12-31T23:59:59-23:00", b"0001-01-01T00:00+23:00", b"parent_id"),
 ]
 
@@ -38,7 +40,7 @@ def mutated(rng, data):
         edges = [at + side for at, byte in enumerate(data) if byte in b",;:\n" for side in (0, 1)]
         at = rng.choice(edges) if edges and rng.random() < 0.6 else rng.randrange(len(data) + 1)
         copied = data[(start := rng.randrange(len(data) + 1)) : start + 30]
-        data = data[:at] + rng.choice([*PIECES, copied, b""]) + data[at + rng.choice([0, 0, 0, 1, 5]) :]
+        data = data[:at] + rng.choice([*PIECES, copied, b""]) + data[at + rng.choice([0, 0, 1, 1, 5]) :]
     return data
 
 
@@ -47,7 +49,8 @@ def read_all(data):
     entries = []
     try:
         for batch in read(io.BytesIO(data), start_ms=0):
-            entries += batch.entries()
+            for (record, parent, message), value in zip(batch.entries(), batch.values, strict=True):
+                entries.append((msgspec.structs.replace(record, value=value), parent, message))
     except FileError as error:
         return entries, str(error).partition(":")[0]
     return entries, None
@@ -83,6 +86,7 @@ def test_a_damaged_file_gives_messages_refusals_or_one_file_error(sample, monkey
             patch.setattr(text, "BLOCK_BYTES", rng.choice([17, 64, 200]))
             if rng.random() < 0.5:
                 patch.setattr(table.Table, "_split_plain", lambda *_: None)
+                patch.setattr(table, "_plain_results", lambda _: None)
                 patch.setattr(values, "_regular_instants", lambda _: None)
             assert comparable(*read_all(data)) == comparable(entries, error), data
     assert seen == {"refused", "taken"}
