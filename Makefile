@@ -29,7 +29,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 
 # Rewrites schemas/ from the message types.
-.PHONY: chaos schemas
+.PHONY: schemas
 schemas: $(VENV)/.installed
 	$(BIN)/python -m processor.messages.schemas schemas
 	$(BIN)/python -m processor.web.openapi schemas/openapi.json
@@ -63,6 +63,6 @@ $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/python
 	@touch $@ $(VENV)/.installed
 
 # All benchmarks, which rewrite docs/performance.md. For a trial: make bench ARGS='files --rounds 1'
-.PHONY: chaos bench
+.PHONY: bench
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks $(or $(ARGS),--publish)
