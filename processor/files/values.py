@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 
 from processor.files.batch import ReadOptions, Stamp
 from processor.messages.refusals import Code, Refusal, shown
@@ -22,6 +21,7 @@ _UNIX_SECONDS = re.compile(r"[1-9][0-9]{9}([.,][0-9]{1,9})?")
 _UNIX_MILLISECONDS = re.compile(r"[1-9][0-9]{12}([.,]0{1,9})?")
 _ZEROED = bytes.maketrans(b"123456789", b"000000000")
 _UTC_SHAPE = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,9})?Z\n")
+WORTH_AN_ARRAY = 100
 _DAY_CHARACTERS = len("2027-01-02")
 
 _PLAIN = re.compile(r"([0-9]+)(?:[.,]([0-9]+))?")
@@ -77,6 +77,10 @@ def _regular_instants(cells: Sequence[Any]) -> list[int] | None:
 
 def _utc_instants(cells: Sequence[str]) -> list[int] | None:
     """For times in UTC that differ only in their digits."""
+    if len(cells) < WORTH_AN_ARRAY:
+        return None
+    import numpy as np  # Slow to import, and a small file does not need it.
+
     joined = "\n".join(cells).encode() + b"\n"
     shape = joined[: len(cells[0]) + 1].translate(_ZEROED)
     if not _UTC_SHAPE.fullmatch(shape) or joined.translate(_ZEROED) != shape * len(cells):

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from processor.files import FileError, ReadOptions, read, text
+from processor.files import FileError, ReadOptions, read, text, values
 from processor.messages.refusals import Refusal
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -24,6 +24,7 @@ NINE_MS = 1_798_880_400_000  # 2027-01-02T09:00:00Z
 @pytest.fixture(autouse=True, params=[7, text.BLOCK_BYTES], ids=["cut", "whole"])
 def block_bytes(request, monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(values, "WORTH_AN_ARRAY", 1)
 
 
 def entries(content, **options):

@@ -63,6 +63,7 @@ def comparable(entries, error):
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_a_damaged_file_gives_messages_refusals_or_one_file_error(sample, monkeypatch):
     rng, seen = random.Random(sample), set()
+    monkeypatch.setattr(values, "WORTH_AN_ARRAY", 1)
     for _ in range(ROUNDS):
         data = mutated(rng, SAMPLES[sample])
         entries, error = read_all(data)
