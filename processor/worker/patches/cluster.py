@@ -11,7 +11,7 @@ from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from processor.connection import connection_options
+from processor.connection import check_token_accepted, connection_options
 from processor.settings import Settings
 from processor.worker.errors import Fatal, Setback
 
@@ -60,6 +60,7 @@ class Cluster:
     """A broker answers one request at a time on a connection, so each `lane` has connections of its own."""
 
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._brokers = settings.brokers
         self._client = AIOKafkaClient(
             client_id=settings.app_id,
@@ -72,8 +73,10 @@ class Cluster:
     async def connect(self) -> None:
         try:
             await self._client.bootstrap()
+            check_token_accepted(self._client, self._settings)
         except (errors.KafkaError, OSError) as error:
-            raise Setback(f"no broker answers at {self._brokers}; check the brokers and security settings") from error
+            fix = "check the brokers and security settings"
+            raise Setback(f"no broker answers at {self._brokers} ({error}); {fix}") from error
 
     async def close(self) -> None:
         await self._client.close()
