@@ -6,10 +6,10 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import cycle, islice
 from pathlib import Path
-from threading import Lock
+from threading import Event, Lock
 
 import click
 
@@ -22,7 +22,7 @@ from tests.support import wait_until
 
 WORKERS = 3
 AIM_SECONDS = 4
-BROKER_PROPERTIES = {"log.cleaner.backoff.ms": 1000, "broker.session.timeout.ms": 3000}
+BROKER_PROPERTIES = {"log.cleaner.backoff.ms": 1000}
 EAGER_COMPACTION = {"segment.ms": 3000, "min.cleanable.dirty.ratio": 0.01}
 SHORT_LIVED_TOMBSTONES = {"delete.retention.ms": 15_000}
 
@@ -42,9 +42,12 @@ class Nemesis:
         self._kafka_busy = Lock()
 
     def run(self, deck):
-        rng = self._trial.rng
-        with ThreadPoolExecutor(len(deck) + 1) as threads:
-            compaction = threads.submit(wait_until, self._stale_disk.is_stale, "compaction", 4 * HANG_SECONDS, 3)
+        rng, over = self._trial.rng, Event()
+        with ThreadPoolExecutor(len(deck) + 1) as threads, ExitStack() as on_leaving:
+            on_leaving.callback(over.set)
+            compaction = threads.submit(
+                wait_until, lambda: over.wait(3) or self._stale_disk.is_stale(), "compaction", 4 * HANG_SECONDS
+            )
             deck = [(fault, random.Random(rng.random())) for fault in deck]
             running = []
             while deck:
@@ -62,7 +65,7 @@ class Nemesis:
 
     def _is_due(self, fault, compaction):
         if fault == self._stale_disk.put_back:
-            return compaction.done()
+            return compaction.done() and compaction.result()
         return not (_is_on_kafka(fault) and self._kafka_busy.locked())
 
     def _aim(self, fault, rng):
@@ -101,6 +104,11 @@ def _is_on_kafka(fault):
     return fault in (*ON_KAFKA, faults.outage, faults.add_partition)
 
 
+def _latest_place(fault):
+    """As a share of the deck. Brokers are slow to come back, so their faults come early and overlap with others."""
+    return 0.1 if fault is faults.outage else 0.5 if _is_on_kafka(fault) else 1
+
+
 def run_seed(kafka, seed, fault_count, *, outage=False, mutation=None, logs=None):
     """Returns the problems found, and the figures."""
     # Where tombstones are short-lived a worker trusts few of its disks, so most seeds keep Kafka's default.
@@ -114,8 +122,7 @@ def run_seed(kafka, seed, fault_count, *, outage=False, mutation=None, logs=None
                 trial.fleet.join()
             deck = [stale_disk.put_back, faults.add_partition, *[faults.outage] * outage]
             deck += islice(cycle(DECK), fault_count - len(deck))
-            # A broker is slow to come back, so its faults come early enough to overlap with the others.
-            deck.sort(key=lambda fault: trial.rng.random() * (0.6 if _is_on_kafka(fault) else 1))
+            deck.sort(key=lambda fault: trial.rng.random() * _latest_place(fault))
             nemesis = Nemesis(trial, stale_disk)
             nemesis.run(deck)
             verdict = trial.judge()
