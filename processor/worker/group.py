@@ -22,6 +22,7 @@ class Note(msgspec.Struct):
 
     homes: int
     hops: int
+    commits: int
 
 
 def note_of(offset: GroupOffset) -> Note | None:
@@ -86,7 +87,7 @@ class Group:
             return
         offsets = {}
         for shard, position in positions.items():
-            note = msgspec.json.encode(Note(position.homes, position.hops)).decode()
+            note = msgspec.json.encode(Note(position.homes, position.hops, position.commits)).decode()
             offsets[Partition(self._settings.input_topic, shard)] = GroupOffset(position.input_offset, note)
             offsets[Partition(self._settings.routing_topic, shard)] = GroupOffset(position.routing_offset, note)
         await admin.commit_group_offsets(self._cluster, self._settings.app_id, self._member(), offsets)

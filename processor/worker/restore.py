@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from processor.state import formats, keys
 from processor.state.store import Changes, Store, StoreDamaged
 from processor.worker.errors import Fatal, OutOfRange, Setback
+from processor.worker.group import note_of
+from processor.worker.patches.admin import GroupOffset
 from processor.worker.patches.cluster import Partition
 from processor.worker.patches.fetching import follow
 from processor.worker.tasks import now_ms
@@ -19,12 +21,13 @@ async def restore(shard: "Shard", store: Store) -> formats.Position:
     """Replay the changelog, once the shard is fenced. Raises StoreDamaged for a disk that must be wiped first."""
     worker, changelog = shard.worker, shard.changelog
     mark, held = store.mark(), store.position()
+    reported = await worker.group.offsets([shard.input, shard.routing])  # First, so that they cannot be newer.
     start, end = (
         (await worker.cluster.starts([changelog]))[changelog],
         (await worker.cluster.ends([changelog]))[changelog],
     )
     if end == 0:
-        await _check_first_start(shard)  # Before the wipe below: the disk may be the only copy left.
+        _check_nothing_lost(shard, reported, None)  # Before the wipe below: the disk may be the only copy left.
 
     if mark is None or held is None:
         if not store.is_empty():
@@ -37,6 +40,7 @@ async def restore(shard: "Shard", store: Store) -> formats.Position:
         start = mark.offset  # The position there, or a later one, shows whose changelog this is.
 
     position, offset = await _replay(shard, store, start, end, held)
+    _check_nothing_lost(shard, reported, position)
     if position is None:
         if held is not None:
             raise StoreDamaged("it belongs to another changelog")
@@ -73,18 +77,20 @@ async def _replay(
     return position, offset
 
 
-async def _check_first_start(shard: "Shard") -> None:
-    settings = shard.worker.settings
-    if await shard.worker.group.offsets([shard.input, shard.routing]):
+def _check_nothing_lost(
+    shard: "Shard", reported: dict[Partition, GroupOffset], position: formats.Position | None
+) -> None:
+    """The group's offsets never lead the state, so if they do, the changelog has lost commits."""
+    notes = filter(None, map(note_of, reported.values()))
+    if reported and (position is None or any(note.commits > position.commits for note in notes)):
         raise Fatal(
-            f"group {settings.app_id} has read {shard.input}, but {shard.changelog} holds no state: the changelog was "
-            "deleted or recreated, and outcomes would repeat; bring the topic back from a backup, or start over "
-            "with a new THRESHOLD_APP_ID and new output topics"
+            f"group {shard.worker.settings.app_id} has read {shard.input} further than {shard.changelog} shows: the "
+            "changelog was deleted or recreated, or lost records, and outcomes would repeat; start over with a new "
+            "THRESHOLD_APP_ID and new output topics"
         )
 
 
 async def _first_position(shard: "Shard") -> formats.Position:
-    await _check_first_start(shard)
     worker = shard.worker
     # Shard 0 fixes the number of homes, so that shards which start around a growth of the input agree.
     homes = await worker.topics.input_partitions() if shard.number == 0 else await worker.group.homes()

@@ -134,7 +134,7 @@ class Shard:
         # 2. Write the outputs, the changed state and the position, and await every send.
         offsets = await producer.send(records_of(commit, self.number, worker.settings, worker.cluster))
         mark, before = formats.Mark(offsets[self.changelog], now_ms()), ledger.store.mark()
-        if before is not None and mark.offset <= before.offset:
+        if before is not None and mark.offset - len(commit.changes) < before.offset:
             raise Setback(f"{self.changelog} has gone back in time")
         # 3. Commit. A crash before this loses only work that is done again.
         await producer.commit()
