@@ -51,7 +51,7 @@ class ChildrenQuery(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     status: Annotated[ChildStatus, Meta(description="Which children to list.")]
     limit: Limit = limits.LISTED_CHILDREN
     cursor: Annotated[
-        Annotated[str, Meta(pattern="^[01]-[0-9]{1,9}-[0-9]{1,3}$")] | None, Meta(description=_CURSOR)
+        Annotated[str, Meta(pattern="^[01]-[0-9]{1,9}-[0-9]{1,4}$")] | None, Meta(description=_CURSOR)
     ] = None
 
 

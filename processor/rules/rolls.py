@@ -5,8 +5,7 @@ from itertools import chain, islice
 
 from processor.messages import limits
 from processor.rules.parent import Archive, Children, Parent, Roll
-
-_NUMBERS_PER_STEP = 4096
+from processor.rules.tally import Tally
 
 
 def number_of(child: str) -> int | None:
@@ -21,17 +20,6 @@ def pages(archive: Archive | None, parent_id: str, parent: Parent, roll: Roll, s
     yield parent.roll(roll)
 
 
-def named(
-    archive: Archive | None, parent_id: str, parent: Parent, start: int = 0, numbers_per_step: int = _NUMBERS_PER_STEP
-) -> Iterator[Iterable[str]]:
-    """The declared or numbered children, in order and in steps; `start` skips steps."""
-    if (first := parent.numbered_from) is None:
-        return pages(archive, parent_id, parent, Roll.DECLARED, start)
-    end = parent.highest_number + 1 if parent.expected is None else first + parent.expected
-    lows = range(first + start * numbers_per_step, end, numbers_per_step)
-    return (map(str, range(low, min(low + numbers_per_step, end))) for low in lows)
-
-
 def without_result(archive: Archive | None, parent_id: str, parent: Parent, among: Iterable[str]) -> list[str]:
     children = [child for child in among if child not in parent.successes and child not in parent.failures]
     if archive is not None and parent.archived is not None:
@@ -42,7 +30,10 @@ def without_result(archive: Archive | None, parent_id: str, parent: Parent, amon
 
 def unreported(archive: Archive | None, parent_id: str, parent: Parent) -> Iterator[list[str]]:
     """The named children without a result of their own, in order and in steps."""
-    return (without_result(archive, parent_id, parent, step) for step in named(archive, parent_id, parent))
+    if parent.numbered_from is not None:
+        return (list(children.values()) for _, children in Tally().unreported(archive, parent_id, parent))
+    declared = pages(archive, parent_id, parent, Roll.DECLARED)
+    return (without_result(archive, parent_id, parent, page) for page in declared)
 
 
 def first_unreported(archive: Archive | None, parent_id: str, parent: Parent) -> list[str]:

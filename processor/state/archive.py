@@ -11,6 +11,7 @@ from itertools import chain, repeat
 import numpy as np
 
 from processor.rules.parent import Children, Parent, Roll
+from processor.rules.tally import Tally
 from processor.state import formats, keys
 from processor.state.index import HashIndex, Words
 from processor.state.store import Changes, StoreDamaged
@@ -31,6 +32,7 @@ def child_hashes(pairs: Iterable[tuple[str, str]]) -> Words:
 
 class PagedArchive:
     def __init__(self, read: Read, index: HashIndex) -> None:
+        self.tallies: dict[str, Tally] = {}  # Of committed pages only: look-ups keep them between requests.
         self._read = read
         self._index = index
         self._indexed: dict[str, list[int]] = {}  # Pages of each roll in the index, then the children on them.
@@ -89,6 +91,7 @@ class PagedArchive:
 
     def release(self, parent_id: str) -> None:
         """The parent is unlikely to be asked about again."""
+        self.tallies.pop(parent_id, None)
         if progress := self._indexed.pop(parent_id, None):
             self._released += progress[-1]
 

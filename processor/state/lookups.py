@@ -5,9 +5,9 @@ Nothing here awaits, so one call sees one commit, and holds up results for no lo
 
 import heapq
 import time
-from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from itertools import islice, takewhile
+from itertools import count, islice, repeat, takewhile
 from operator import itemgetter
 
 from msgspec import Struct
@@ -17,15 +17,17 @@ from processor.messages.lookups import Child, ChildrenPage, ChildrenQuery, Paren
 from processor.messages.outputs import IN_PROGRESS, FailedChild, Standing
 from processor.messages.times import LATEST_MS, rfc3339
 from processor.rules import reports, rolls
-from processor.rules.parent import Children, Parent, Roll
+from processor.rules.parent import Parent, Roll
+from processor.rules.tally import Tally
 from processor.state import formats, keys
 from processor.state.archive import PagedArchive
 from processor.state.store import Store
 
 Spent = Callable[[], bool]
+_Step = tuple[tuple[int, int], Iterable[tuple[int, str, str | None]]]  # Phase and page; each index, child and reason.
 
 _BUDGET_SECONDS = 0.008
-_NUMBERS_PER_STEP = 256  # Each may cost the read of a page.
+_KEPT_TALLIES = 4
 _PAGES_PER_STEP = 32
 _CLOSED_KEY_BYTES = len(keys.closed(0, 0, 0))
 _INVERTED = bytes(range(255, -1, -1))
@@ -175,23 +177,16 @@ def children(archive: PagedArchive, parent_id: str, parent: Parent, query: Child
     if parent.forgotten or total == 0:
         return ChildrenPage(found, total, None)
     phase, page, index = map(int, (query.cursor or "0-0-0").split("-"))
-    start, worked = (phase, page, index), False
-    for place, held in _steps(archive, parent_id, parent, query, start[:2]):
-        skipped = index if place == start[:2] else 0
-        if worked and spent():
+    start = phase, page
+    for taken, (place, entries) in enumerate(_steps(archive, parent_id, parent, query, start)):
+        skipped = index if place == start else 0
+        if taken and spent():
             return ChildrenPage(found, total, _cursor(*place, skipped))
-        worked = True
-        wanted: Container[str] = held
-        if place[0] == _UNREPORTED:
-            while parent.archived and archive.catch_up(parent_id, parent, _PAGES_PER_STEP) == _PAGES_PER_STEP:
-                if spent():
-                    return ChildrenPage(found, total, _cursor(*place, skipped))
-            wanted = set(rolls.without_result(archive, parent_id, parent, held))
-        for at, child in enumerate(held):
-            if at >= skipped and child in wanted:
+        for at, child, reason in entries:
+            if at >= skipped:
                 if len(found) == query.limit:
                     return ChildrenPage(found, total, _cursor(*place, at))
-                found.append(Child(child, held[child]))
+                found.append(Child(child, reason))
         if len(found) == total:
             break
     return ChildrenPage(found, total, None)
@@ -203,13 +198,30 @@ def _cursor(phase: int, page: int, index: int) -> str:
 
 def _steps(
     archive: PagedArchive, parent_id: str, parent: Parent, query: ChildrenQuery, start: tuple[int, int]
-) -> Iterator[tuple[tuple[int, int], Children]]:
-    """The pages of those who reported the status, then of the named, if those without a result have it."""
+) -> Iterator[_Step]:
+    """Those who reported the status, then the named who did not report, if it is theirs too."""
     if query.status != "missing" and start[0] == _REPORTED:
         roll = Roll.FAILURES if query.status == "failed" else Roll.SUCCESSES
         for page, held in enumerate(rolls.pages(archive, parent_id, parent, roll, start[1]), start[1]):
-            yield (_REPORTED, page), held
+            yield (_REPORTED, page), zip(count(), held, held.values())
     if parent.named and parent.resolved == {"failed": "failure", "succeeded": "success"}.get(query.status):
-        first = start[1] if start[0] == _UNREPORTED else 0
-        for page, named in enumerate(rolls.named(archive, parent_id, parent, first, _NUMBERS_PER_STEP), first):
-            yield (_UNREPORTED, page), dict.fromkeys(named)
+        unreported = _unreported_declared if parent.numbered_from is None else _unreported_numbers
+        yield from unreported(archive, parent_id, parent, start[1] if start[0] == _UNREPORTED else 0)
+
+
+def _unreported_declared(archive: PagedArchive, parent_id: str, parent: Parent, start: int) -> Iterator[_Step]:
+    for page, held in enumerate(rolls.pages(archive, parent_id, parent, Roll.DECLARED, start), start):
+        while parent.archived and archive.catch_up(parent_id, parent, _PAGES_PER_STEP) == _PAGES_PER_STEP:
+            yield (_UNREPORTED, page), ()
+        wanted = set(rolls.without_result(archive, parent_id, parent, held))
+        yield (_UNREPORTED, page), [(at, child, None) for at, child in enumerate(held) if child in wanted]
+
+
+def _unreported_numbers(archive: PagedArchive, parent_id: str, parent: Parent, start: int) -> Iterator[_Step]:
+    tally = archive.tallies.pop(parent_id, None) or Tally()
+    if parent.archived:
+        archive.tallies[parent_id] = tally
+        if len(archive.tallies) > _KEPT_TALLIES:
+            del archive.tallies[next(iter(archive.tallies))]
+    for step, children in tally.unreported(archive, parent_id, parent, start):
+        yield (_UNREPORTED, step), zip(children, children.values(), repeat(None))

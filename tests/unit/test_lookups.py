@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from processor.messages.lookups import ChildrenQuery, ParentsQuery
 from processor.messages.records import Record
 from processor.messages.text import duration
+from processor.rules import tally
 from processor.state import lookups, sweeps
 from tests.unit.shard import DAY_MS, Shard
 
@@ -166,8 +167,17 @@ def test_pages_through_a_large_cold_parent(shard, naming, spent):
     assert all_children(shard, "succeeded", spent) == succeeded
 
 
-def test_a_cursor_holds_while_results_arrive(shard):
-    _, failed, missing = large_parent(shard, "children")
+def test_numbers_beyond_one_window(shard, monkeypatch):
+    monkeypatch.setattr(tally, "STEPS_PER_WINDOW", 2)
+    *_, missing = large_parent(shard, "numbered_from")
+    assert all_children(shard, "missing", lambda: True) == missing
+    shard.send({"type": "cancel", "parent_id": "p"})
+    assert shard.summaries[0]["missing_children"] == missing[:100]
+
+
+@pytest.mark.parametrize("naming", ["children", "numbered_from"])
+def test_a_cursor_holds_while_results_arrive(shard, naming):
+    _, failed, missing = large_parent(shard, naming)
     page = children_page(shard, ChildrenQuery("missing", 50), lambda: False)
     failures = children_page(shard, ChildrenQuery("failed", 295), lambda: False)
     shard.send(results("p", failed=missing[:60]))
@@ -182,7 +192,7 @@ def test_a_standing_reads_few_pages_once_its_budget_is_spent(shard, monkeypatch)
     parent, read, get_many = lookups.load(shard.store, "p"), [], shard.store.get_many
     monkeypatch.setattr(shard.store, "get_many", lambda keys: read.extend(keys) or get_many(keys))
     assert lookups.standing(shard.ledger.archive, "p", parent, lambda: True).failed_children == []
-    assert len(read) < 50
+    assert len(read) < 100 < parent.archived[0]
     [failure] = lookups.standing(shard.ledger.archive, "p", parent, lambda: False).failed_children
     assert failure.child_id == "50000"
 
