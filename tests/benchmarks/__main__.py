@@ -10,6 +10,7 @@ import click
 from processor.localkafka import LocalKafka
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.contenders import CONTENDERS, WORKER
+from tests.benchmarks.page import write_page
 from tests.benchmarks.parts import commands, latency, one_parent, open_parents, shapes, wide
 from tests.benchmarks.results import Results
 from tests.benchmarks.workloads import SHAPES
@@ -76,11 +77,13 @@ def main(selection, names, scale, rounds, settings, profile, publish) -> None:
             )
             for part in dict.fromkeys(chosen.values()):
                 start = time.monotonic()
-                part(bench)
+                with bench.runs():  # a fault outside any run, as in a warm-up, ends only its part
+                    part(bench)
                 gc.collect()
                 names = " ".join(name for name in chosen if chosen[name] is part)
                 print(f"{names} took {time.monotonic() - start:.0f} s", file=sys.stderr)
         failures = bench.failures
+    write_page(results, ROOT / "docs" / "performance.md")
     sys.exit(1 if failures else 0)
 
 

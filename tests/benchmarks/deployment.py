@@ -81,7 +81,9 @@ class Deployment:
     def start(self) -> None:
         """Starts one more process."""
         self._port = free_port()
-        env = self.environment(data_dir=self.directory / "state" / str(len(self.processes)), http_port=self._port)
+        data_dir = self.directory / "state" / str(len(self.processes))
+        data_dir.mkdir(parents=True, exist_ok=True)
+        env = self.environment(data_dir=data_dir, http_port=self._port)
         env["ROCKSDB_SHAREDLIB_DIR"] = str(self.directory)  # where Kafka Streams unpacks its native library
         self.processes.append(self._spawn(env))
 

@@ -15,7 +15,12 @@ from tests.benchmarks.workloads import Workload
 
 PARENTS = 500
 PAGES = 100
-LISTS = {"list pages": ""}
+# The last filter matches nothing here, which is the hardest case for a list that must not scan the store.
+LISTS = {
+    "open parents": "state=open",
+    "overdue parents": "overdue=true",
+    "parents with an outcome that none has": "outcome=THRESHOLD_PASSED_WITH_ERRORS",
+}
 
 
 def measure_lookups(deployment: Deployment, workload: Workload) -> Iterator[tuple[str, dict[str, float]]]:
@@ -28,6 +33,15 @@ def measure_lookups(deployment: Deployment, workload: Workload) -> Iterator[tupl
             if (parent["succeeded"], parent["failed"]) != (workload.children - 1 - failed, failed):
                 raise WrongRunError(f"wrong counts in a look-up: {parent}")
         yield "one parent", _percentiles(times_ms)
+        for name, query in LISTS.items():
+            times_ms, listed, cursor = [], [], None
+            for _ in range(PAGES):
+                page = _get(connection, f"/v1/parents?{query}" + (f"&cursor={cursor}" if cursor else ""), times_ms)
+                listed = (listed if cursor else []) + [parent["parent_id"] for parent in page["parents"]]
+                cursor = page["next_cursor"]
+            if len(set(listed)) != len(listed) or bool(listed) != (query == "state=open"):
+                raise WrongRunError(f"the list of {name} has {len(listed)} entries, {len(set(listed))} distinct")
+            yield f"a page of {name}", _percentiles(times_ms)
 
 
 def _get(connection: HTTPConnection, path: str, times_ms: list[float]) -> dict:

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.benchmarks.deployment import Deployment
 from tests.benchmarks.output import open_reader
@@ -27,6 +27,19 @@ def open_producer(deployment: Deployment) -> Producer:
     producer = Producer({**settings, "linger.ms": 1000})
     producer.list_topics(deployment.topics["input"], timeout=30)
     return producer
+
+
+def follow_outcomes(deployment: Deployment) -> Consumer:
+    """Reads outcomes from now on. It also reports, as an error, each time that it meets a partition's end."""
+    consumer = open_reader(deployment.kafka.bootstrap, {"fetch.wait.max.ms": 100, "enable.partition.eof": True})
+    partitions = [TopicPartition(deployment.topics["outcomes"], n) for n in range(deployment.partitions)]
+    for partition in partitions:
+        partition.offset = consumer.get_watermark_offsets(partition, timeout=30)[1]
+    consumer.assign(partitions)
+    # Once it has met the end of every partition, its fetches are under way.
+    for _ in partitions:
+        consumer.poll(30)
+    return consumer
 
 
 def measure_latency(deployment: Deployment, workload: Workload, rate: int) -> dict[str, float]:
@@ -77,16 +90,7 @@ class _Arrivals(threading.Thread):
         super().__init__()
         self.times: dict[bytes, float] = {}
         self._done = False
-        self._consumer = open_reader(
-            deployment.kafka.bootstrap, {"fetch.wait.max.ms": 100, "enable.partition.eof": True}
-        )
-        partitions = [TopicPartition(deployment.topics["outcomes"], n) for n in range(deployment.partitions)]
-        for partition in partitions:
-            partition.offset = self._consumer.get_watermark_offsets(partition, timeout=30)[1]
-        self._consumer.assign(partitions)
-        # Once it has met the end of every partition, its fetches are under way.
-        for _ in partitions:
-            self._consumer.poll(30)
+        self._consumer = follow_outcomes(deployment)
 
     def run(self) -> None:
         while not self._done:

@@ -1,10 +1,12 @@
 """Seeded input of a given shape, and the answers that it must get, worked out without the product's rules."""
 
 import base64
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from confluent_kafka import murmur2
 
 from tests.benchmarks.audit import Answer, Answers
 
@@ -85,6 +87,13 @@ class Workload:
         parents = self._parent[self._step == self.children - 1]
         firsts = np.sort(np.unique(parents, return_index=True)[1])
         return [self.parent_ids[parent] for parent in parents[firsts[-count:]]]
+
+    def witnesses(self, count: int, partitions: int) -> list[bytes]:
+        """New parents on the first one's partition. An outcome of theirs shows that all before it is committed."""
+        first = self.parent_ids[0]
+        names = (b"%b/%d" % (first, number) for number in itertools.count())
+        beside = (name for name in names if murmur2(name, partitions) == murmur2(first, partitions))
+        return list(itertools.islice(beside, count))
 
     def records(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[bytes, bytes]]:
         """Keys and values, in the order of sending."""

@@ -66,6 +66,7 @@ def _senders(bench: Bench, cases: dict[str, tuple[Shape, int]], timed: Callable[
             figures |= _figures(workload, timed(deployment, workload))
             answers += workload.answers()
         deployment.start()
+        deployment.await_ready()
         deployment.check(answers)
 
 

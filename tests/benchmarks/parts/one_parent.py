@@ -3,7 +3,6 @@
 import itertools
 import struct
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 
 from confluent_kafka import murmur2
@@ -24,12 +23,13 @@ def measure(bench: Bench) -> None:
     if "children" in bench.selection:
         with bench.run("one parent, small") as figures, bench.warm() as deployment:
             figures |= deployment.consume(*bench.backlog(SHAPES["huge"], CHILDREN / 10))
+            figures["children"] = CHILDREN / 10 * bench.scale
     rounds = bench.rounds if "restore" in bench.selection else 0
     workload = bench.workload(SHAPES["huge"], CHILDREN)
     answers = workload.answers()
     # One child is held back for each restore, and the last of them closes the parent.
     cuts = [*(workload.first_of(workload.children - held) for held in range(rounds, 0, -1)), len(workload)]
-    witnesses = list(itertools.islice(_neighbours(workload.parent_ids[0]), rounds))
+    witnesses = workload.witnesses(rounds, PARTITIONS)
     first_halves = Backlog([_half_of(witness, b"first") for witness in witnesses], PARTITIONS)
 
     with bench.runs() as new_run, ExitStack() as stack:
@@ -73,12 +73,6 @@ def _restore(deployment: Deployment, further: Backlog, due: Answers) -> dict[str
         seconds = time.monotonic() - start
     deployment.stop()
     return figures | {"seconds": seconds}
-
-
-def _neighbours(parent_id: bytes) -> Iterator[bytes]:
-    """Parents on the same partition, whose results are therefore read after the big parent's."""
-    names = (b"witness-%d" % number for number in itertools.count())
-    return (name for name in names if murmur2(name, PARTITIONS) == murmur2(parent_id, PARTITIONS))
 
 
 def _half_of(parent_id: bytes, child_id: bytes) -> tuple[bytes, bytes]:

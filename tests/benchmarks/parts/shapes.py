@@ -7,8 +7,9 @@ from tests.benchmarks.contenders import STREAMS, Contender
 from tests.benchmarks.resident import ResidentDeployment, resident_jvm
 from tests.benchmarks.workloads import SHAPES
 
-RESULTS = 2_000_000
-WARM_UP_RESULTS = 50_000
+# `small` is the same at any length, and the slowest to check.
+RESULTS = {"files": 2_000_000, "small": 1_000_000, "huge": 2_000_000, "scattered": 2_000_000}
+WARM_UP_RESULTS = 20_000
 JVM_WARM_UP_RESULTS = 300_000
 
 
@@ -30,7 +31,7 @@ def _alternate(bench: Bench, contenders: list[Contender], names: list[str]) -> N
                 for name in ("small", "files"):
                     deployment.consume(*bench.backlog(SHAPES[name], JVM_WARM_UP_RESULTS))
         for name in names:
-            warm_up, backlog = bench.backlog(SHAPES[name], WARM_UP_RESULTS), bench.backlog(SHAPES[name], RESULTS)
+            warm_up, backlog = bench.backlog(SHAPES[name], WARM_UP_RESULTS), bench.backlog(SHAPES[name], RESULTS[name])
             for contender in contenders * bench.rounds:
                 fresh = ResidentDeployment(bench.kafka, jvm) if contender is STREAMS else bench.deployment()
                 with bench.run(name, contender) as figures, fresh as deployment:
@@ -44,4 +45,4 @@ def _once(bench: Bench, contender: Contender, names: list[str]) -> None:
     with bench.warm(contender, 1000) as deployment:
         for name in names:
             with bench.run(name, contender) as figures:
-                figures |= deployment.consume(*bench.backlog(SHAPES[name], RESULTS * contender.backlog_share))
+                figures |= deployment.consume(*bench.backlog(SHAPES[name], RESULTS[name] * contender.backlog_share))

@@ -2,20 +2,22 @@
 
 import math
 import time
+from contextlib import closing
 from dataclasses import replace
+from itertools import repeat, takewhile
 
 from confluent_kafka import consistent, murmur2
 
-from tests.benchmarks.audit import Answer, Answers
+from tests.benchmarks.audit import Answer, Answers, WrongRunError
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.deployment import PARTITIONS
 from tests.benchmarks.loader import Backlog
-from tests.benchmarks.steady import open_producer
-from tests.benchmarks.workloads import FAILED, FILES, KINDS, SHAPES, Shape
+from tests.benchmarks.steady import follow_outcomes, open_producer
+from tests.benchmarks.workloads import FAILED, FILES, KINDS, PASSED, SHAPES, Shape
 
 RESULTS = 1_000_000
 SIZES = {"small": 0.1, "large": 1}
-COMMITS = 300
+COMMITS = 500
 DEADLINES = 100_000
 IDLE_SECONDS = 10
 # Features are timed on the input that the worker is tuned to, and on one that it is not.
@@ -70,22 +72,24 @@ def _backlogs(
 
 
 def one_result_a_commit(bench: Bench) -> None:
-    """One parent, each of whose results is sent once the one before is committed."""
-    with bench.runs() as new_run, bench.warm() as deployment:
-        producer, ends = open_producer(deployment), {}
+    """One parent that grows by a child in each commit. A witness's outcome forces the commit, and shows it."""
+    with bench.runs() as new_run, bench.warm() as deployment, closing(follow_outcomes(deployment)) as outcomes:
+        producer, topic = open_producer(deployment), deployment.topics["input"]
         for size, share in SIZES.items():
             figures, workload = new_run(f"commits, {size}"), bench.workload(SHAPES["huge"], COMMITS * share)
+            witnesses = workload.witnesses(len(workload), PARTITIONS)
             with bench.profiled(deployment, f"commits {size}"), deployment.measuring(figures):
-                for key, value in workload.records():
-                    producer.produce(
-                        deployment.topics["input"],
-                        value,
-                        key,
-                        on_delivery=lambda _, sent: ends.update({sent.partition(): sent.offset() + 1}),
-                    )
+                for (key, value), witness in zip(workload.records(), witnesses, strict=True):
+                    producer.produce(topic, value, key)
+                    producer.produce(topic, b'{"child_id":"only","status":"success","expected":1}', witness)
                     producer.flush()
-                    deployment.await_offsets(ends, poll_seconds=0.001)
-            deployment.check(workload.answers())
+                    if not any(
+                        message.key() == witness
+                        for message in takewhile(lambda message: message is not None, map(outcomes.poll, repeat(30)))
+                    ):
+                        raise WrongRunError(f"no outcome for {witness.decode()}")
+            passed = [Answer(witness.decode(), PASSED, succeeded=1, failed=0) for witness in witnesses]
+            deployment.check(workload.answers() + Answers(passed, passed))
             figures |= {"records": len(workload), "rate": len(workload) / figures["seconds"]}
 
 
