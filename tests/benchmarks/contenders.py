@@ -72,7 +72,7 @@ CONTENDERS = {
     for each in (
         WORKER,
         STREAMS,
-        Contender("quix", "Quix Streams", _quix, backlog_share=0.05),
-        Contender("faust", "Stock Faust", _faust, backlog_share=0.005),
+        Contender("quix", "Quix Streams", _quix, backlog_share=0.04),
+        Contender("faust", "Stock Faust", _faust, backlog_share=0.003),
     )
 }

@@ -24,7 +24,7 @@ from tests.benchmarks.output import Output
 from tests.benchmarks.profiler import profiling
 
 PARTITIONS = 4
-_PATIENCE_SECONDS = 90
+_PATIENCE_SECONDS = 150
 
 
 class Deployment:
@@ -144,7 +144,7 @@ class Deployment:
             figures["peak_mib"] = max(map(_peak_mib, self.processes))
 
     def read(self, answers: Answers) -> Answers:
-        return self.output.read(len(answers), _PATIENCE_SECONDS / 3)
+        return self.output.read(len(answers), _PATIENCE_SECONDS / 5)
 
     def check(self, answers: Answers) -> None:
         """Judges all that was written since the last check."""

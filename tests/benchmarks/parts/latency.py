@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.steady import measure_latency, steady_shape
 
-SECONDS = 6
-WARM_UP_SECONDS = 15
+SECONDS = 5
+WARM_UP_SECONDS = 12
 # At the low rate every result decides a parent, or there would be too few samples for a 99th percentile.
 CHILDREN_BY_RATE = {10_000: 5, 100: 1}
 

@@ -19,23 +19,24 @@ RESULTS = 1_000_000
 SIZES = {"small": 0.1, "large": 1}
 COMMITS = 500
 DEADLINES = 100_000
-IDLE_SECONDS = 10
+IDLE_SECONDS = 5
 # Features are timed on the input that the worker is tuned to, and on one that it is not.
 FEATURE_KINDS = ("plain", "mixed")
 
 
 def kinds(bench: Bench) -> None:
     for name, shape in KINDS.items():
-        _backlogs(bench, name, shape, RESULTS / 4 if shape.extra_bytes else RESULTS / (1 + round(shape.repeats)))
+        # Plain input is what the other rows are held against, so it gets the longest run.
+        _backlogs(bench, name, shape, RESULTS if shape is FILES else RESULTS / (5 if shape.extra_bytes else 2))
 
 
 def many_partitions(bench: Bench) -> None:
-    _backlogs(bench, "64 partitions", FILES, partitions=64)
+    _backlogs(bench, "64 partitions", FILES, RESULTS / 2, partitions=64)
 
 
 def packed(bench: Bench) -> None:
     for kind in FEATURE_KINDS:
-        _backlogs(bench, f"packed, {kind}", replace(KINDS[kind], pack=100), 2 * RESULTS)
+        _backlogs(bench, f"packed, {kind}", replace(KINDS[kind], pack=100))
 
 
 def forwarded(bench: Bench) -> None:
@@ -120,9 +121,9 @@ def workers(bench: Bench) -> None:
                 time.sleep(IDLE_SECONDS * min(bench.scale, 1))
             figures["core_percent"] = 100 * figures["cpu_seconds"] / figures["seconds"]
         if "workers" in bench.selection:
-            new_run("one worker").update(deployment.consume(*bench.backlog(FILES, 2 * RESULTS)))
+            new_run("one worker").update(deployment.consume(*bench.backlog(FILES, RESULTS)))
             figures = new_run("two workers")
             deployment.start()
             deployment.await_that(lambda: deployment.members() == 2, "both workers hold partitions")
             deployment.consume(*bench.backlog(SHAPES["small"], 10_000))
-            figures |= deployment.consume(*bench.backlog(FILES, 2 * RESULTS))
+            figures |= deployment.consume(*bench.backlog(FILES, RESULTS))
