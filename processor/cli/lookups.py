@@ -26,10 +26,9 @@ from processor.messages.outputs import Standing
 from processor.settings import Settings
 
 _REQUEST_SECONDS = 10
-_SEARCH_SECONDS = 5
+_SEARCH_SECONDS = 15
 _SHOWN = 20
 _BAR_CELLS = 10
-_WIDE_COLUMNS = 110
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -195,30 +194,33 @@ def list_parents(limit: int, url: str | None, wait: float, as_json: bool, settin
 
 
 def _print_table(to: Console, parents: list[Any]) -> None:
-    now, is_wide = datetime.now(UTC), to.width >= _WIDE_COLUMNS
-    numbers = (Column(name, justify="right", no_wrap=True) for name in ("Done", "Succeeded", "Needs", "Failed", "Age"))
-    table = Table(
-        Column("Parent", overflow="fold"),
-        Column("Outcome", no_wrap=True),
-        *numbers,
-        "Closing",
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        pad_edge=False,
-        collapse_padding=True,
-    )
-    for parent in parents:
-        table.add_row(
+    now = datetime.now(UTC)
+    rows = [
+        (
             Text(plain(parent.parent_id)),
             verdict(parent.outcome, short=True),
-            Text.assemble(_bar(parent, to.options.ascii_only) if is_wide else "", f"{percent_reported(parent):>4}"),
+            _bar(parent, to.options.ascii_only) + f"{percent_reported(parent):>4}",
             f"{parent.succeeded:,}/{known(parent.expected)}",
             known(parent.required),
             f"{parent.failed:,}",
             lookups.age(parent, now),
             lookups.timing(parent, now),
         )
-    to.print(table)
+        for parent in parents
+    ]
+    numbers = (Column(name, justify="right") for name in ("Done", "Succeeded", "Needs", "Failed", "Age"))
+    style: dict[str, Any] = {"box": box.SIMPLE_HEAD, "show_edge": False, "pad_edge": False, "collapse_padding": True}
+    table = Table("Parent", "Outcome", *numbers, "Closing", **style)
+    for row in rows:
+        table.add_row(*row)
+    if to.measure(table, options=to.options.update_width(to.width + 1)).maximum <= to.width:
+        to.print(table)
+        return
+    # An ID that is folded into a column cannot be copied into the next command.
+    for name, outcome, done, succeeded, needs, failed, age, timing in rows:
+        to.print(name, style="bold", soft_wrap=True)
+        to.print(Text.assemble("  ", done, "  ", outcome, f"  {age} old", timing and f", {timing}"))
+        to.out(f"  {succeeded} succeeded, needs {needs}, {failed} failed")
 
 
 def _bar(parent: Row | Standing, ascii_only: bool) -> Text:

@@ -1,6 +1,7 @@
 import json
 import re
 
+import click
 import pytest
 
 from processor.localkafka import free_port
@@ -12,6 +13,14 @@ def test_list_shows_the_oldest_first_and_never_rounds_up(site):
     rows = [line.split() for line in done.stdout.splitlines()[2:]]
     assert [row[0] for row in rows] == ["file", "stuck", "nearly"]
     assert rows[2][1:5] == ["IN_PROGRESS", "█████████░", "99%", "4,999/5,000"]
+
+
+def test_a_narrow_terminal_gets_each_id_whole(site, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "60")
+    lines = click.unstyle(threshold(site, "list").stdout).splitlines()
+    assert "w" * 256 in lines
+    assert lines[lines.index("stuck") + 2] == "  2/5 succeeded, needs 4, 1 failed"
 
 
 def test_list_says_when_there_are_more(site):
