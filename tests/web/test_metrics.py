@@ -45,6 +45,14 @@ def test_alerts_and_the_manual_name_real_metrics(site):
     assert set(re.findall(r"^\| `(threshold_\w+)", OPERATIONS.read_text(), re.MULTILINE)) == served
 
 
+def test_the_manual_quotes_messages_that_exist():
+    table = OPERATIONS.read_text().partition("| The message holds")[2].partition("\n\n")[0]
+    quotes = [quote for row in table.splitlines()[2:] for quote in re.findall("`(.+?)`", row.split("|")[1])]
+    source = "".join(path.read_text() for path in ROOT.glob("processor/**/*.py"))
+    assert quotes
+    assert [quote for quote in quotes if quote not in source] == []
+
+
 def test_each_alert_fires_when_it_should_and_has_a_remedy():
     promtool("check", "rules", "--lint-fatal", ALERTS)
     promtool("test", "rules", ALERT_CASES)
