@@ -60,7 +60,8 @@ def main(selection, names, scale, rounds, settings, profile, publish) -> None:
     """Runs the groups and parts in SELECTION, or all of them. `report` only redraws the page from stored figures."""
     if publish and (scale != 1 or settings or profile):
         raise click.UsageError("Published figures are at full size with default settings; leave out --publish.")
-    results = Results((ROOT / "docs" if publish else TRIALS) / "performance.json")
+    folder = ROOT / "docs" if publish else TRIALS if scale == 1 else TRIALS / f"scale-{scale:g}"
+    results = Results(folder / "performance.json")
     chosen = {
         name: PARTS[name] for word in selection or GROUPS if word != "report" for name in GROUPS.get(word, [word])
     }

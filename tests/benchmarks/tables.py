@@ -157,7 +157,11 @@ def sweeps(results: Results) -> Table:
 def tools(results: Results) -> Table:
     rows = [["Tool", "Input", "Records", "Seconds", "Children/s"]]
     packed = [f"packed, {size}" for size in _SIZES]
-    for tool, cases in (("replay", commands.REPLAYS), ("send", commands.SENDS), ("client", [*commands.SENDS, *packed])):
+    for tool, cases in (
+        ("replay", commands.REPLAYS),
+        ("send", commands.SENDS),
+        ("client", [*commands.REPORTS, *packed]),
+    ):
         for case in cases:
             cells = _cells(results, f"{tool}, {case}", "records", "seconds", "children_rate")
             rows.append([tool, case.split(",")[0], *cells])

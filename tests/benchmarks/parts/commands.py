@@ -21,7 +21,8 @@ from tests.benchmarks.results import Figures
 from tests.benchmarks.workloads import KINDS, Shape, Workload
 
 REPLAYS = {"plain, small": 1_000_000, "plain, large": 10_000_000, "mixed, large": 1_000_000}
-SENDS = {"plain, small": 100_000, "plain, large": 1_000_000, "mixed, large": 500_000}
+SENDS = {"plain, small": 200_000, "plain, large": 2_000_000, "mixed, large": 400_000}
+REPORTS = {case: results // 2 for case, results in SENDS.items()}
 HELP_RUNS = 10
 
 
@@ -51,9 +52,9 @@ def send(bench: Bench) -> None:
 
 
 def client(bench: Bench) -> None:
-    cases = {f"client, {case}": (_shape(case), results) for case, results in SENDS.items()}
+    cases = {f"client, {case}": (_shape(case), results) for case, results in REPORTS.items()}
     for size in ("small", "large"):
-        cases[f"client, packed, {size}"] = replace(KINDS["plain"], pack=100), SENDS[f"plain, {size}"]
+        cases[f"client, packed, {size}"] = replace(KINDS["plain"], pack=100), REPORTS[f"plain, {size}"]
     _senders(bench, cases, _report)
 
 
