@@ -7,7 +7,7 @@ the routing topic, once for each trip that a forward or a chain of roll-ups can 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from processor.settings import Settings
 from processor.worker.group import Group, note_of
@@ -24,7 +24,6 @@ _WORTH_A_WARNING_SECONDS = 30
 
 class Horizon:
     def __init__(self, settings: Settings, cluster: Cluster, topics: Topics, group: Group) -> None:
-        self.ms = 0
         self.held_by: dict[Partition, int] = {}  # Offsets still to commit, on each partition that holds it up.
         self.waiting_since: float | None = None  # On the monotonic clock.
         self._settings = settings
@@ -32,15 +31,15 @@ class Horizon:
         self._topics = topics
         self._group = group
 
-    async def run(self, due_times_ms: Callable[[], Iterable[int]], moved: Callable[[], None]) -> None:
+    async def run(self, is_needed: Callable[[int], bool], reached: Callable[[int], None]) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             target_ms = now_ms() - _GRACE_MS
-            if any(self.ms <= due_ms < target_ms for due_ms in due_times_ms()):
+            if is_needed(target_ms):
                 self.waiting_since = time.monotonic()
                 await persist("find how far the input is read", self._catch_up)
-                self.ms, self.waiting_since = target_ms, None
-                moved()
+                self.waiting_since = None
+                reached(target_ms)
 
     async def _catch_up(self) -> None:
         inputs = [Partition(self._settings.input_topic, n) for n in range(await self._topics.input_partitions())]

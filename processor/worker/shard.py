@@ -54,6 +54,7 @@ class Shard:
         self._wake = asyncio.Event()
         self._sealed = asyncio.Event()
         self._folded_bytes = 0
+        self._horizon_ms = 0
         self._commit_at: float | None = None
         self._finishing = False
         self._log = logging.LoggerAdapter(log, {"partition": number})
@@ -147,12 +148,21 @@ class Shard:
         worker.on_commit(commit, time.monotonic() - started)
 
     def _sweep(self, ledger: Ledger) -> bool:
-        horizon_ms, retention = self.worker.horizon.ms, self.worker.retention
-        is_due = any(due_ms < horizon_ms for due_ms in sweeps.due_times_ms(ledger.store, retention))
-        return is_due and sweeps.sweep(ledger, horizon_ms, retention)
+        if self._horizon_ms and sweeps.sweep(ledger, self._horizon_ms, self.worker.retention):
+            return True
+        # A horizon serves once: a deadline that arrives already overdue waits for what was sent before it.
+        self._horizon_ms = 0
+        return False
 
-    def wake(self) -> None:
-        self._wake.set()
+    def needs_horizon(self, at_ms: int) -> bool:
+        """Whether something is due by this time that the horizon at hand does not cover."""
+        due_times_ms = sweeps.due_times_ms(self.ledger.store, self.worker.retention) if self.ledger else ()
+        return any(self._horizon_ms <= due_ms < at_ms for due_ms in due_times_ms)
+
+    def sweep_until(self, horizon_ms: int) -> None:
+        if self.needs_horizon(horizon_ms):
+            self._horizon_ms = horizon_ms
+            self._wake.set()
 
     def folded(self, size_bytes: int) -> None:
         """The ledger has taken more records. Decides when to commit them."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 
 from processor.rules.policy import Policy
@@ -58,7 +58,7 @@ class Worker:
         """Work until cancelled. Raises what must end the process."""
         await persist("reach Kafka", self.cluster.connect)
         await persist("set up the topics", self.topics.prepare)
-        await race(self._join(), self.group.run(), self.horizon.run(self._due_times_ms, self._wake_shards))
+        await race(self._join(), self.group.run(), self.horizon.run(self._needs_horizon, self._sweep_until))
 
     async def _join(self) -> None:
         await self.app.start()
@@ -114,11 +114,9 @@ class Worker:
     def has_room(self) -> bool:
         return sum(shard.pending_bytes for shard in self.shards.values()) < self.memory.pending_bytes
 
-    def _due_times_ms(self) -> Iterator[int]:
-        for shard in self.shards.values():
-            if shard.ledger is not None:
-                yield from sweeps.due_times_ms(shard.ledger.store, self.retention)
+    def _needs_horizon(self, at_ms: int) -> bool:
+        return any(shard.needs_horizon(at_ms) for shard in self.shards.values())
 
-    def _wake_shards(self) -> None:
+    def _sweep_until(self, horizon_ms: int) -> None:
         for shard in self.shards.values():
-            shard.wake()
+            shard.sweep_until(horizon_ms)

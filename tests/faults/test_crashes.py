@@ -16,7 +16,8 @@ def strike_while_deciding(trial, member, point):
 def die(trial, fault, point):
     [member] = trial.fleet.members
     strike = strike_while_deciding(trial, member, point)
-    fault(strike)
+    with member.busy:
+        fault(strike)
     assert strike.landed_in_transaction == bool(point)
     trial.wait_working(member)
 
@@ -87,4 +88,5 @@ def test_a_worker_paused_past_its_group_timeout_resumes(kafka):
 def test_a_broken_worker_is_caught(kafka, mutation, harm, anomaly):
     with Trial(kafka, seed=6, mutation=mutation) as trial:
         harm(trial)
-        assert (anomaly, "outcome") in {(found.kind, found.subject) for found in trial.judge().anomalies}
+        verdict = trial.judge(patience_seconds=15)  # Two workers without fencing may never drain.
+        assert (anomaly, "outcome") in {(found.kind, found.subject) for found in verdict.anomalies}

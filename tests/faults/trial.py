@@ -75,12 +75,12 @@ class Trial:
         enough = member.proxy.commits.total() + commits
         wait_until(lambda: member.proxy.commits.total() >= enough, f"{member.worker.name} to commit", HANG_SECONDS)
 
-    def judge(self):
+    def judge(self, patience_seconds=HANG_SECONDS):
         """Call it when every fault has ended."""
         self.load.stop()
         hangs = []
         try:
-            self._drain()
+            self._drain(patience_seconds)
             with ThreadPoolExecutor() as threads:
                 list(threads.map(self.fleet.leave, self.fleet.members))
         except (TimeoutError, subprocess.TimeoutExpired) as hang:
@@ -103,19 +103,19 @@ class Trial:
         self.client.create_topic(deployment.rejects_topic, 1)
         self.client.create_topic(deployment.changelog_topic, self._partitions, self._changelog_config)
 
-    def _drain(self):
+    def _drain(self, patience_seconds):
         """A deadline fires only after all earlier input, so a late one on each partition marks the end.
 
         What it set off may still be rolling up, a level for each further round.
         """
         deadline_ms = max(send.timestamp_ms for send in self.load.sends) + LONGEST_TIMEOUT_MS + 1
         for _ in range(LEVELS + 1):
-            self._probe(max(deadline_ms, now_ms()))
+            self._probe(max(deadline_ms, now_ms()), patience_seconds)
             if not any(anomaly.kind == "lost" for anomaly in audit(self._history())):
                 break
-        wait_until(self.fleet.is_ready, "every worker to be ready", HANG_SECONDS)
+        wait_until(self.fleet.is_ready, "every worker to be ready", patience_seconds)
 
-    def _probe(self, deadline_ms):
+    def _probe(self, deadline_ms, patience_seconds):
         self._probes += 1
         terms = {"type": "register", "expected": 1, "deadline": rfc3339(deadline_ms)}
         probes = [Send(f"probe-{self._probes}-{number}", terms, deadline_ms - 1) for number in range(PROBES)]
@@ -124,7 +124,7 @@ class Trial:
         if len(due) < PROBES:
             raise TimeoutError("Kafka did not take the probes")
         closed = lambda: due <= {summary["parent_id"] for summary in self.deployment.summaries()}  # noqa: E731
-        wait_until(closed, "a deadline to fire on every partition", HANG_SECONDS, interval=0.3)
+        wait_until(closed, "a deadline to fire on every partition", patience_seconds, interval=0.3)
 
     def _history(self):
         sends = [replace(send, places=[]) for send in self.load.sends]
