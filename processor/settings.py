@@ -75,6 +75,13 @@ def _http_url(value: str) -> str:
     return value
 
 
+def _header_value(secret: SecretStr) -> SecretStr:
+    text = secret.get_secret_value()
+    if not (text and text.isascii() and text.isprintable() and text == text.strip()):
+        raise ValueError("not fit for a header")
+    return secret
+
+
 def _upper(value: object) -> object:
     return value.upper() if isinstance(value, str) else value
 
@@ -169,7 +176,9 @@ class Settings(BaseSettings):
     http_host: str = _setting("127.0.0.1", "The address that HTTP is served on.", "a host or address", min_length=1)
     http_port: int = _setting(6066, "The port that HTTP is served on.", "0 to 65535", ge=0, le=65_535)
     http_advertised_url: Url | None = _setting(None, "The URL by which other workers reach this one.", _URL)
-    http_token: SecretStr | None = _secret("The token for the status page and look-ups.")
+    http_token: Annotated[SecretStr, AfterValidator(_header_value)] | None = _setting(
+        None, "The token for the status page and look-ups.", "printable ASCII, with no line break or outer space"
+    )
     http_token_file: FilePath | None = _setting(None, "A file that holds http_token.", _FILE)
 
     security_protocol: Annotated[
@@ -229,7 +238,7 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         ipf_variable = {"percentage": value} if (value := os.environ.get(IPF_VARIABLE)) else {}
         path = (env_settings() | init_settings()).get("config")
-        in_file = _read_config(Path(path)) if path else {}
+        in_file = _read_config(Path(os.path.expanduser(path))) if path else {}
         return init_settings, env_settings, InitSettingsSource(settings_cls, in_file | ipf_variable)
 
     @model_validator(mode="before")
@@ -239,7 +248,7 @@ class Settings(BaseSettings):
             if path := values.get(f"{name}_file"):
                 if values.get(name):
                     raise SettingsError(f"{name} and {name}_file are both set; use one")
-                values[name] = read_secret(f"{name}_file", Path(str(path)))
+                values[name] = read_secret(f"{name}_file", Path(os.path.expanduser(str(path))))
         return values
 
     @field_validator("*", mode="before")
@@ -248,6 +257,13 @@ class Settings(BaseSettings):
         if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation is not bool:
             raise ValueError("not a switch")
         return value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _expand_home(cls, value: object, info: ValidationInfo) -> object:
+        """No shell expands a path in the file or in --flag=value, and a worker would make a directory named "~"."""
+        is_path = (info.field_name or "").endswith(("_dir", "_file"))
+        return os.path.expanduser(value) if is_path and isinstance(value, str | Path) else value
 
     @model_validator(mode="after")
     def _check_percentage(self) -> Self:

@@ -4,10 +4,12 @@ import codecs
 import functools
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -62,7 +64,9 @@ def with_file(command: Command) -> Command:
     @click.argument("file", type=click.File("rb"))
     @click.option("--encoding", default="utf-8", show_default=True, callback=_encoding, help="The file's encoding.")
     @click.option("--timezone", metavar="ZONE", callback=_zone, help="For times that name none: UTC, Europe/Paris.")
-    @click.option("--time-format", metavar="FORMAT", help="For times that are not ISO 8601: '%d/%m/%Y %H:%M'.")
+    @click.option(
+        "--time-format", metavar="FORMAT", callback=_format, help="For times that are not ISO 8601: '%d/%m/%Y %H:%M'."
+    )
     @click.option("--ignore-timestamps", is_flag=True, help="Read the file as if no line had a timestamp.")
     @functools.wraps(command)
     def run(file: io.BufferedReader, **arguments: Any) -> Any:
@@ -79,6 +83,19 @@ def _encoding(_context: click.Context, _parameter: click.Parameter, name: str) -
     except (LookupError, ValueError):
         raise click.BadParameter(f"{name!r} is not an encoding; use one such as cp1252 or utf-16") from None
     return name
+
+
+def _format(_context: click.Context, _parameter: click.Parameter, pattern: str | None) -> str | None:
+    """A format must read back the day of a time that it wrote."""
+    if pattern is None:
+        return None
+    sample = datetime(2027, 11, 23, 16, 45, tzinfo=UTC)
+    with suppress(ValueError, re.error):  # The second comes from a code that is given twice.
+        if datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date():  # noqa: DTZ007
+            return pattern
+    raise click.BadParameter(
+        f"{pattern!r} cannot read a date; use strptime's codes, each once, such as '%d/%m/%Y %H:%M'"
+    )
 
 
 def _zone(_context: click.Context, _parameter: click.Parameter, name: str | None) -> ZoneInfo | None:

@@ -91,7 +91,7 @@ def watch(
 @with_settings(*CONNECTION, "rejects_topic")
 def rejects(parent: str | None, code: str | None, follow: bool, as_json: bool, settings: Settings) -> None:
     """Show the records that the workers refused, and why."""
-    wanted = parent and parent_id(parent)
+    wanted = None if parent is None else parent_id(parent)
 
     async def work(client: Client) -> int:
         count = 0

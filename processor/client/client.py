@@ -1,6 +1,7 @@
 """The client's public methods."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime
@@ -84,6 +85,11 @@ class Client:
     ) -> None:
         """Set a parent's terms. Any number of `children` may be given."""
         parent = id_text(parent_id, "parent_id")
+        if deadline is not None and not isinstance(deadline, datetime):
+            raise TypeError(f"deadline is {type(deadline).__name__}; use a datetime with a zone")
+        # JSON would have null in its place, and the parent no deadline.
+        if isinstance(timeout_seconds, float) and not math.isfinite(timeout_seconds):
+            raise ValueError(f"timeout_seconds is {timeout_seconds}; use a finite number, or None")
         terms = Register(
             parent_id=parent,
             expected=expected,
@@ -108,6 +114,12 @@ class Client:
             parent_id = id_text(parent_id, "parent_id")
         if type(child_id) is not str or not 0 < len(child_id) <= _SHORT:
             child_id = id_text(child_id, "child_id")
+        if not isinstance(status, str):
+            raise TypeError(f"status is {type(status).__name__}; use a word, such as 'success' or 'failure'")
+        if not status:
+            raise ValueError("status is empty; use a word, such as 'success' or 'failure'")
+        if expected is not None and (type(expected) is not int or not 0 < expected <= limits.CHILDREN):
+            checked(Result(parent_id=parent_id, child_id=child_id, status="success", expected=expected))
         if reason is not None:
             reason = kept_reason(reason)
         result = Result(parent_id=parent_id, child_id=child_id, status=status, reason=reason, expected=expected)

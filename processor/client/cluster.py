@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from processor.connection import check_token_accepted, connection_options
 from processor.settings import Settings
@@ -52,7 +52,13 @@ class Cluster:
 
     async def start(self) -> None:
         with explained(self._unreachable):
-            await self.producer.start()
+            try:
+                await self.producer.start()
+            except KafkaConnectionError as error:
+                # aiokafka's own text only repeats the addresses, as Python tuples.
+                raise ClientError(
+                    f"{self._unreachable}; start it, or check the brokers and security settings"
+                ) from error
             check_token_accepted(self.producer.client, self._settings)
 
     async def stop(self) -> None:

@@ -3,14 +3,24 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from processor.messages import limits
 from processor.messages.decoding import decode
 from processor.messages.encoding import encode_input
-from processor.messages.inputs import Entry, Id, Message, Reason, Register, Results, checked_id, kept_reason
+from processor.messages.inputs import (
+    Entry,
+    Id,
+    Message,
+    Reason,
+    Register,
+    Results,
+    checked_id,
+    kept_reason,
+    named_children,
+)
 from processor.messages.records import Record
 from processor.messages.refusals import Code, Refusal
 from processor.rules import Policy, Simulator
@@ -22,6 +32,23 @@ ENTRIES_A_RECORD = 10_000
 _POLICY = Policy()
 _ANY_PARENT = "\0"
 _WRONG_FOR_ANY_PARENT = (Code.TOO_LARGE, Code.MALFORMED, Code.CONFLICTING_REGISTRATION)
+
+_ShortId = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.SURELY_SHORT_ID_CHARACTERS)] | int
+
+
+class _ShortEntry(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    child_id: _ShortId
+    reason: Reason = None
+
+
+class _ShortLists(msgspec.Struct, gc=False):
+    """The lists of a `results` message whose entries need no closer look."""
+
+    succeeded: list[_ShortId | _ShortEntry] | None = None
+    failed: list[_ShortId | _ShortEntry] | None = None
+
+
+_decode_short_lists = msgspec.json.Decoder(_ShortLists).decode
 
 
 def id_text(value: Id, field: str) -> str:
@@ -87,10 +114,18 @@ def pack_results(parent_id: str, succeeded: Iterable[Id], failed: Failures) -> I
             Results(parent_id=parent_id, failed=some_failures or None, succeeded=some_successes or None)
         ):
             value = encode_input(results)
-            # One entry of the wrong type would have the worker refuse all the others.
-            if isinstance(refusal := decode([Record(None, value, 0, 0, 0)])[1][0], Refusal):
-                raise ValueError(refusal.message)
+            try:
+                _decode_short_lists(value)
+            except msgspec.ValidationError:
+                _check_entries(value)
             yield value
+
+
+def _check_entries(value: bytes) -> None:
+    if isinstance(message := decode([Record(None, value, 0, 0, 0)])[1][0], Refusal):
+        raise ValueError(message.message)
+    for child in named_children(message):
+        id_text(child, "child_id")
 
 
 def _halves(message: Register | Results) -> Iterator[Register | Results]:

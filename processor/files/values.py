@@ -105,6 +105,8 @@ def instant_ms(field: str, options: ReadOptions, value: object) -> int:
         if len(text) > _DAY_CHARACTERS and not text.isdigit():
             with suppress(ValueError):
                 instant = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
+    if instant is None and options.time_format:
+        raise _malformed(field, value, f"; use RFC 3339, or what fits the --time-format, {options.time_format!r}")
     if instant is None:
         fix = "; use RFC 3339, such as 2027-01-02T16:00:00Z, or give a --time-format, such as '%d/%m/%Y %H:%M'"
         raise _malformed(field, value, fix)
