@@ -4,6 +4,7 @@ import re
 import time
 import urllib.request
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from http.client import HTTPException
 from itertools import islice
@@ -30,6 +31,8 @@ _SEARCH_SECONDS = 15
 _SHOWN = 20
 _BAR_CELLS = 10
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_STAGES: dict[str, str] = {stage.removeprefix("THRESHOLD_"): stage for stage in get_args(Stage)}
+_STAGE_WORDS = ", ".join(_STAGES).lower()
 
 
 class _NoAnswer(click.ClickException):
@@ -74,8 +77,9 @@ class _Worker:
                 with self._opener.open(request, timeout=_REQUEST_SECONDS) as response:
                     return bytes(msgspec.json.decode(response.read(), type=msgspec.Raw))
             except HTTPError as refusal:
-                with refusal:
+                with refusal, suppress(msgspec.DecodeError):
                     return msgspec.json.decode(refusal.read(), type=Problem)
+                raise
         except (OSError, HTTPException, ValueError, msgspec.DecodeError) as error:
             why = getattr(error, "reason", type(error).__name__)
             raise _NoAnswer(f"no worker answers at {self._url} ({why}); start one, or name one with --url") from None
@@ -165,9 +169,18 @@ def _seconds(_: click.Context, __: click.Parameter, value: str | None) -> int | 
     return int(match[1]) * _UNIT_SECONDS[match[2]]
 
 
+def _outcome(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    """The table leaves THRESHOLD_ out, so the flag may."""
+    if value is None:
+        return None
+    if (stage := _STAGES.get(value.upper().removeprefix("THRESHOLD_"))) is None:
+        raise click.BadParameter(f"{value!r} is no outcome; use {_STAGE_WORDS}")
+    return stage
+
+
 @click.command()
 @click.option("--state", type=click.Choice(get_args(State)), help="[default: open; all with --reports-to or --outcome]")
-@click.option("--outcome", type=click.Choice(get_args(Stage), case_sensitive=False), help="Only with this outcome.")
+@click.option("--outcome", metavar="OUTCOME", callback=_outcome, help=f"Only with this one: {_STAGE_WORDS}.")
 @click.option(
     "--older-than", "older_than_seconds", metavar="AGE", callback=_seconds, help="Such as 90s, 20m, 2h or 1d."
 )

@@ -14,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from processor.settings import Settings
 from processor.web import access
 from processor.web.api import Api, json_response
-from processor.web.errors import NoAnswer
+from processor.web.errors import BadRequest, NoAnswer
 from processor.web.metrics import Metrics
 from processor.web.owners import Owners
 from processor.web.pages import Pages
@@ -95,6 +95,11 @@ def _guard(settings: Settings, pages: Pages) -> Middleware:
         try:
             if request.rel_url.raw_path not in _PUBLIC:
                 access.check(request, settings)
+            if request.path.startswith("/v1/parents/") and isinstance(
+                request.match_info.http_exception, web.HTTPNotFound
+            ):
+                # A 404 would tell the caller that the parent does not exist.
+                raise BadRequest("no look-up has this path; percent-encode the parent's ID, with %2F for a slash")
             response = await handler(request)
         except NoAnswer as error:
             if request.path in Pages.PATHS:

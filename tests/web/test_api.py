@@ -117,6 +117,13 @@ def test_a_bad_request_is_told_why(site, path, complaint):
     assert complaint in json.loads(body)["message"]
 
 
+@pytest.mark.parametrize("path", ["/v1/parents/acme/batch-7", "/v1/parents/acme/batch-7/children"])
+def test_a_bare_slash_in_an_id_is_not_taken_for_an_unknown_parent(site, path):
+    status, problem = ask(site.workers[0], path)
+    assert (status, problem["error"]) == (400, "bad_request")
+    assert "%2F" in problem["message"]
+
+
 def test_a_worker_of_another_application_is_not_an_owner(site):
     question = {"app_id": "other", "partitions": [], "about": {"type": "parent", "parent_id": "stuck"}}
     assert ask(site.workers[0], "/peer/v1", question=json.dumps(question))[0] == 503

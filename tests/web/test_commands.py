@@ -29,6 +29,13 @@ def test_list_says_when_there_are_more(site):
     assert "--limit 0" in done.stderr
 
 
+def test_list_takes_an_outcome_as_its_table_shows_it(site):
+    words = ("passed", "THRESHOLD_PASSED")
+    short, whole = (threshold(site, "list", "--json", "--outcome", word).stdout for word in words)
+    assert short == whole
+    assert {json.loads(line)["outcome"] for line in short.splitlines()} == {"THRESHOLD_PASSED"}
+
+
 def test_status_shows_what_is_missing_and_what_is_open_below(site):
     shown = threshold(site, "status", "file").stdout
     assert "Missing: 2\n  stuck\n  unsent\n" in shown
@@ -61,6 +68,12 @@ def test_a_failure_is_one_clear_line(site, arguments, settings, code, complaint)
     done = threshold(site, *arguments, **settings)
     assert (done.returncode, done.stdout) == (code, "")
     assert complaint in done.stderr.splitlines()[-1]
+
+
+def test_a_wrong_path_in_the_url_shows_the_servers_answer(site):
+    done = threshold(site, "list", "--url", f"{site.workers[0].url}/v1")
+    assert done.returncode == 3
+    assert "(Not Found)" in done.stderr
 
 
 def test_says_when_no_worker_answers(site):
