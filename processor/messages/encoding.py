@@ -1,10 +1,12 @@
 """Messages to JSON, and outcomes back from it."""
 
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 import orjson
+from msgspec.structs import asdict
 
 from processor.messages.inputs import Message
 from processor.messages.outputs import Outcome, Summary
@@ -21,20 +23,20 @@ class Verbatim(dict[str, Any]):
         self.text = text
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
-    if isinstance(value, Verbatim):
-        return orjson.Fragment(value.text)
-    if isinstance(value, Decimal):
-        return orjson.Fragment(f"{value:f}")
-    raise TypeError(f"cannot write {type(value).__name__} as JSON")
+_AS_TEXT: dict[type, Callable[[Any], orjson.Fragment]] = {
+    Verbatim: lambda value: orjson.Fragment(value.text),
+    Decimal: lambda value: orjson.Fragment(f"{value:f}"),
+}
+
+
+def _plain(value: Any) -> object:
+    return _AS_TEXT.get(type(value), asdict)(value)
 
 
 def encode_output(value: object) -> bytes:
     """An outcome, a summary or a standing, or plain lists and dicts of them."""
-    # orjson's bytes keep a buffer of 8 KiB, whatever their length, and a commit holds thousands.
-    return bytes(memoryview(orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_SUBCLASS)))
+    # Copied: orjson's bytes keep a buffer of 8 KiB, whatever their length, and a commit holds thousands.
+    return b"%b" % orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_SUBCLASS)
 
 
 _inputs = msgspec.json.Encoder(decimal_format="number")

@@ -16,20 +16,23 @@ def partition_of(key: bytes, partitions: int) -> int:
 
 def partitions_of(keys: Sequence[bytes], partitions: int) -> list[int]:
     """`partition_of` for each key. aiokafka's murmur2 takes 3 µs a key, more than the rest of a record's way."""
+    if len(lengths := set(map(len, keys))) == 1:
+        return _of_one_length(keys, lengths.pop(), partitions)
     by_length = defaultdict(list)
-    for index, key in enumerate(keys):
-        by_length[len(key)].append(index)
-    found = np.empty(len(keys), np.int64)
-    for length, indexes in by_length.items():
-        group = [keys[index] for index in indexes]
-        if len(group) < _WORTH_AN_ARRAY or not length:
-            found[indexes] = [partition_of(key, partitions) for key in group]
-        else:
-            found[indexes] = (_murmur2(group, length) & 0x7FFFFFFF) % partitions
-    return found.tolist()
+    for key in keys:
+        by_length[len(key)].append(key)
+    found = {length: iter(_of_one_length(group, length, partitions)) for length, group in by_length.items()}
+    return [next(found[len(key)]) for key in keys]
 
 
-def _murmur2(keys: list[bytes], length: int) -> np.ndarray:
+def _of_one_length(keys: Sequence[bytes], length: int, partitions: int) -> list[int]:
+    if len(keys) < _WORTH_AN_ARRAY or not length:
+        return [partition_of(key, partitions) for key in keys]
+    found: list[int] = ((_murmur2(keys, length) & 0x7FFFFFFF) % partitions).tolist()
+    return found
+
+
+def _murmur2(keys: Sequence[bytes], length: int) -> np.ndarray:
     whole, tail = divmod(length, 4)
     words = np.array(keys, f"S{4 * (whole + bool(tail))}").view("<u4").reshape(len(keys), -1).T
     mixed = words[:whole] * _MULTIPLIER

@@ -15,6 +15,8 @@ def count(parent: Parent, child: Id, status: Status, reason: Reason, at_ms: int)
     """Count a child's result. False if it counts nothing; a refusal changes nothing."""
     if type(child) is not str or not child or len(child) > _SHORT:
         child = checked_id(child, "child_id")
+    if parent.packed and child in parent.packed:
+        parent.unpack()
     if child in parent.successes:
         return _repeat(child, status, SUCCESS)
     if child in parent.failures:

@@ -136,6 +136,7 @@ class Engine:
                 parent.deadline = after_timeout(record.timestamp, self._policy.timeout_seconds)
             self._change(parent_id, parent, message, record, only_count, True)
         else:
+            before.unpack()
             parent = copy(before)  # Shares the rolls, which only grow.
             sizes = len(before.successes), len(before.failures), len(before.declared or ())
             try:

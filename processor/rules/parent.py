@@ -13,6 +13,8 @@ from processor.messages.statuses import Status
 
 Children = dict[str, str | None]  # IDs in the order they came; a failure has its reason.
 
+_SEPARATOR = "\0"
+
 
 class Roll(IntEnum):
     """A parent's three lists of children. Each only grows."""
@@ -31,6 +33,7 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
     # The rolls hold the latest children, and those archived ones that the records at hand mention.
     successes: Children = {}
     failures: Children = {}
+    packed: str = ""  # Earlier successes as one text, which loads far faster than a dict. See `pack`.
     expected: int | None = None
     required: int | None = None
     percentage: int | Decimal | None = None
@@ -61,7 +64,21 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
     note: str | None = None
     metadata: bytes | None = None
 
+    def pack(self) -> None:
+        """Move the successes to `packed`. A child found in that text is only a candidate: `unpack` decides."""
+        text = _SEPARATOR.join(self.successes)
+        if text.count(_SEPARATOR) == len(self.successes) - 1:
+            self.packed += text + _SEPARATOR
+            self.successes = {}
+
+    def unpack(self) -> None:
+        if self.packed:
+            self.successes = dict.fromkeys(self.packed.split(_SEPARATOR)[:-1]) | self.successes
+            self.packed = ""
+
     def roll(self, roll: Roll) -> Children:
+        if roll is Roll.SUCCESSES:
+            self.unpack()
         held = (self.successes, self.failures, self.declared)[roll]
         return {} if held is None else held
 
@@ -75,7 +92,12 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
 
     def forget_children(self) -> None:
         self.forgotten = True
-        self.successes, self.failures, self.declared = {}, {}, None
+        self.successes, self.failures, self.packed, self.declared = {}, {}, "", None
+
+
+# With the setter that msgspec installs, Python takes its slow way for every assignment to a field.
+Parent.__setattr__ = object.__setattr__  # type: ignore[method-assign]
+Parent.__delattr__ = object.__delattr__  # type: ignore[method-assign]
 
 
 class Archive(Protocol):

@@ -21,6 +21,7 @@ PAGE_CHILDREN = 128
 PAGES_PER_STEP = 1024  # Indexed in one go; results for other parents go on in between.
 INDEXED_PARENTS = 100_000
 _SPARE_ENTRIES = 1 << 18
+_ROLLS = tuple(Roll)
 
 Read = Callable[[list[bytes]], list[bytes | None]]
 
@@ -43,12 +44,12 @@ class PagedArchive:
 
     def cut(self, parent_id: str, parent: Parent, changes: Changes) -> None:
         """Move each roll that has outgrown the parent's record to new pages."""
-        if parent.archived is None:
-            parent.archived = [0] * len(Roll)
-        for roll in Roll:
+        for roll in _ROLLS:
             held = parent.roll(roll)
             if len(held) <= INLINE_CHILDREN:
                 continue
+            if parent.archived is None:
+                parent.archived = [0] * len(Roll)
             children = list(held)
             reasons = list(held.values()) if roll is Roll.FAILURES else None
             first, pages = parent.archived[roll], []

@@ -4,7 +4,7 @@ from itertools import islice, repeat
 
 from processor.state.memory import Memory
 
-_ENTRY_BYTES = 200  # The key, the bytes object and the dict's slot.
+_ENTRY_BYTES = 300  # The key, the bytes object, the dict's slot, and the gaps that they leave in the heap.
 
 
 class ParentCache:

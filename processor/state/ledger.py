@@ -164,8 +164,10 @@ class Ledger:
         changes, filing, position, outbox = self.changes, self.filing, self.position, self.outbox
         inline, encode, still_open = archive.INLINE_CHILDREN, formats.encode, {}
         for parent_id, parent in self.parents.items():
-            if len(parent.successes) > inline or len(parent.failures) > inline or len(parent.declared or ()) > inline:
+            if parent.succeeded + parent.failed > inline or parent.named:
                 self.archive.cut(parent_id, parent, changes)
+            elif parent.closed_by is None:
+                parent.pack()
             if (
                 parent.filed != AS_OPEN
                 or parent.closed_by is not None

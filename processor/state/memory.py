@@ -22,14 +22,14 @@ class Shrinkable(Protocol):
 
 
 class Memory:
-    """The shares leave a quarter spare, for commits in flight and for what the allocator keeps."""
+    """The shares leave a third spare, for commits in flight and for what the allocator keeps."""
 
     def __init__(self, budget_mib: int) -> None:
         share: Callable[[float], int] = lambda part: int(((budget_mib - _PROCESS_MIB) << 20) * part)  # noqa: E731
         self.fetch_bytes = share(0.03)
         self.pending_bytes = share(0.12)
         self.memtable_bytes = share(0.08)
-        self.derived_bytes = share(0.42)  # Parent caches and hash indexes.
+        self.derived_bytes = share(0.32)  # Parent caches and hash indexes.
         self.block_cache = rocksdict.Cache(share(0.08))
         self.stores: WeakSet[_Buffered] = WeakSet()
         self.derived: WeakSet[Shrinkable] = WeakSet()

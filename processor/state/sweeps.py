@@ -12,8 +12,8 @@ from processor.state import formats, keys
 from processor.state.ledger import Ledger
 from processor.state.store import Store
 
-PARENTS_PER_STEP = 4096
-PAGES_PER_STEP = 8192
+PARENTS_PER_STEP = 512  # Results wait for a few steps of every shard.
+PAGES_PER_STEP = 2048
 
 
 @dataclass(frozen=True)

@@ -40,10 +40,10 @@ async def restore(shard: "Shard", store: Store) -> formats.Position:
         start = mark.offset  # The position there, or a later one, shows whose changelog this is.
 
     position, offset = await _replay(shard, store, start, end, held)
+    if position is None and held is not None:  # Only the changelog's tail was read, which proves no loss.
+        raise StoreDamaged("it belongs to another changelog")
     _check_nothing_lost(shard, reported, position)
     if position is None:
-        if held is not None:
-            raise StoreDamaged("it belongs to another changelog")
         return await _first_position(shard)
     store.apply({}, formats.Mark(offset, now_ms()))
     await _check_input(shard, position)

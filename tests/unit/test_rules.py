@@ -253,3 +253,12 @@ def test_status_words(tmp_path, preset, word, verdicts):
     with Check(tmp_path / "db", Policy(words=status_words(preset))) as check:
         check.play({"child_id": "a", "status": word, "expected": 1})
         assert (check.verdicts(), check.rejects) == (verdicts, [])
+
+
+def test_a_child_that_is_only_part_of_stored_ids_is_no_duplicate(check):
+    children = ["ab", "cd", "b", "b\0c", "ab\0", "\0", "ab\0cd", "e"]
+    check.play(register(len(children) + 1))
+    for child in [*children, *children, "last"]:
+        check.play({"child_id": child, "status": "success"})
+        assert bool(check.outcomes) == (child == "last")
+    assert (check.outcomes[0]["succeeded"], check.rejects) == (len(children) + 1, [])

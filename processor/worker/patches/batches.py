@@ -13,7 +13,7 @@ from processor.worker.errors import Fatal, Setback
 from processor.worker.patches import awkward
 from processor.worker.patches.cluster import Partition
 
-SLICE_RECORDS = 2048
+SLICE_RECORDS = 512  # Few enough to stay in the processor's cache from parsing to counting.
 SLICE_BYTES = 1 << 20
 _EXPANDED_BYTES = 8 << 20
 
