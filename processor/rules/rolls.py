@@ -7,6 +7,8 @@ from processor.messages import limits
 from processor.rules.parent import Archive, Children, Parent, Roll
 from processor.rules.tally import Tally
 
+DECLARED_PER_PASS = 1 << 19  # Held in memory, for one pass over the results.
+
 
 def number_of(child: str) -> int | None:
     """The integer that an ID spells. "007" spells none: it is another ID than 7."""
@@ -32,8 +34,18 @@ def unreported(archive: Archive | None, parent_id: str, parent: Parent) -> Itera
     """The named children without a result of their own, in order and in steps."""
     if parent.numbered_from is not None:
         return (list(children.values()) for _, children in Tally().unreported(archive, parent_id, parent))
-    declared = pages(archive, parent_id, parent, Roll.DECLARED)
-    return (without_result(archive, parent_id, parent, page) for page in declared)
+    return _unreported_declared(archive, parent_id, parent)
+
+
+def _unreported_declared(archive: Archive | None, parent_id: str, parent: Parent) -> Iterator[list[str]]:
+    # Asking the archive about each child would read a page for each, when results came out of order.
+    declared = chain.from_iterable(pages(archive, parent_id, parent, Roll.DECLARED))
+    while window := list(islice(declared, DECLARED_PER_PASS)):
+        missing = set(window)
+        for roll in (Roll.SUCCESSES, Roll.FAILURES):
+            for page in pages(archive, parent_id, parent, roll):
+                missing.difference_update(page)
+        yield [child for child in window if child in missing]
 
 
 def first_unreported(archive: Archive | None, parent_id: str, parent: Parent) -> list[str]:

@@ -6,6 +6,7 @@ import platform
 import re
 import statistics
 import subprocess
+import sysconfig
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -50,9 +51,11 @@ class Results:
 def _machine() -> dict[str, str]:
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     java = subprocess.run([find_java(), "--version"], capture_output=True, text=True, check=True).stdout
+    optimised = "--enable-optimizations" in (sysconfig.get_config_var("CONFIG_ARGS") or "")
+    python = f"Python {platform.python_version()} built {'with' if optimised else 'without'} PGO"
     return {
         "Processor": f"{len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else platform.machine()}",
         "Memory": f"{psutil.virtual_memory().total / 2**30:.0f} GiB",
-        "Software": f"Linux, Python {platform.python_version()}, {' '.join(java.split()[:2])}, Kafka {DEFAULT_VERSION}",
+        "Software": f"Linux, {python}, {' '.join(java.split()[:2])}, Kafka {DEFAULT_VERSION}",
         "Measured": f"{datetime.now(UTC):%Y-%m-%d}",
     }

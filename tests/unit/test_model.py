@@ -11,7 +11,7 @@ import numpy as np
 from processor.messages.encoding import encode_output
 from processor.messages.records import Record
 from processor.messages.refusals import Code
-from processor.rules import Policy, Simulator
+from processor.rules import Policy, Simulator, rolls
 from processor.rules.parent import Roll
 from processor.state import archive, formats, keys, sweeps
 from processor.state.cache import ParentCache
@@ -109,6 +109,7 @@ def shrink_the_bounds(rng, monkeypatch):
     monkeypatch.setattr(archive, "INDEXED_PARENTS", rng.choice([1, 1000]))
     monkeypatch.setattr(sweeps, "PARENTS_PER_STEP", rng.choice([1, 4096]))
     monkeypatch.setattr(sweeps, "PAGES_PER_STEP", rng.choice([3, 8192]))
+    monkeypatch.setattr(rolls, "DECLARED_PER_PASS", rng.choice([1, 3, 1000]))
     if rng.random() < 0.4:
         monkeypatch.setattr(archive, "child_hashes", colliding_hashes)
     memory = Memory(256)

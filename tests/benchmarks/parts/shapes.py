@@ -30,7 +30,7 @@ def _alternate(bench: Bench, contenders: list[Contender], names: list[str]) -> N
                 deployment.start()
                 for name in ("small", "files"):
                     deployment.consume(*bench.backlog(SHAPES[name], JVM_WARM_UP_RESULTS))
-        for name in names:
+        for name in reversed(names):  # The longest runs first: the broker's JIT takes a core at the start.
             warm_up, backlog = bench.backlog(SHAPES[name], WARM_UP_RESULTS), bench.backlog(SHAPES[name], RESULTS[name])
             for contender in contenders * bench.rounds:
                 fresh = ResidentDeployment(bench.kafka, jvm) if contender is STREAMS else bench.deployment()
