@@ -134,6 +134,10 @@ def _parent_of(key: bytes | None, stated: Id | None) -> str:
         if stated is None:
             raise Refusal(Code.MALFORMED, "the record has no key and no parent_id; set either to the parent's ID")
         return checked_id(stated, "parent_id")
+    if len(key) > limits.KEY_BYTES:
+        raise Refusal(
+            Code.TOO_LARGE, f"the key has {len(key)} bytes; use the parent's ID, of at most {limits.ID_BYTES}"
+        )
     try:
         text = key.decode()
     except UnicodeDecodeError:

@@ -2,6 +2,7 @@
 
 ID_BYTES = 256
 SURELY_SHORT_ID_CHARACTERS = ID_BYTES // 4  # UTF-8 spends at most four bytes on a character.
+KEY_BYTES = 2048  # Room for an ID in JSON quotes, with every character escaped.
 VALUE_BYTES = 1_000_000
 SENT_RECORD_BYTES = 1_040_000  # Key, value and headers of anything that the worker writes.
 METADATA_BYTES = 4096

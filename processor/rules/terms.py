@@ -72,7 +72,9 @@ def exact_percentage(value: int | Decimal) -> int | Decimal:
         raise Refusal(Code.MALFORMED, f"threshold_percentage is {shown(value)}; use 0 to 100")
     if value == value.to_integral_value():
         return int(value)
-    if -int(value.as_tuple().exponent) > limits.PERCENTAGE_DECIMALS:
+    _, digits, exponent = value.as_tuple()
+    trailing_zeros = len(digits) - len(bytes(digits).rstrip(b"\0"))
+    if -int(exponent) - trailing_zeros > limits.PERCENTAGE_DECIMALS:
         raise Refusal(
             Code.TOO_LARGE, f"threshold_percentage is {shown(value)}; use at most {limits.PERCENTAGE_DECIMALS} decimals"
         )

@@ -48,7 +48,7 @@ class Ledger:
     ) -> None:
         self.store = store
         self.position = copy(position)
-        self.archive = archive.PagedArchive(self._read, HashIndex(store.directory, memory))
+        self.archive = archive.PagedArchive(self._read_pages, HashIndex(store.directory, memory))
         self._partition = partition
         self._policy = policy
         self._memory = memory
@@ -124,6 +124,10 @@ class Ledger:
     def _read(self, wanted: list[bytes]) -> list[bytes | None]:
         stored = self.store.get_many(wanted)
         return list(map(self._in_flight.get, wanted, stored)) if self._in_flight else stored
+
+    def _read_pages(self, wanted: list[bytes]) -> list[bytes | None]:
+        """A page never changes. One whose deletion is in flight is still there for look-ups."""
+        return [page or self._in_flight.get(key) for key, page in zip(wanted, self.store.get_many(wanted), strict=True)]
 
     def _recall(
         self, large: set[str], parent_ids: list[str], messages: list[Decoded]

@@ -150,7 +150,7 @@ class Shard:
     def _sweep(self, ledger: Ledger) -> bool:
         if self._horizon_ms and sweeps.sweep(ledger, self._horizon_ms, self.worker.retention):
             return True
-        # A horizon serves once: a deadline that arrives already overdue waits for what was sent before it.
+        # Spent, so that an old horizon does not fire a deadline that arrives overdue later on.
         self._horizon_ms = 0
         return False
 

@@ -106,6 +106,11 @@ class Worker:
             await shard.run()
         except Exception as error:
             self.app.fail(error)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            leak = RuntimeError(f"a library leaked a cancellation into partition {shard.number}")
+            self.app.fail(leak.with_traceback(error.__traceback__))
 
     def fetch_bytes(self) -> int:
         share = self.memory.fetch_bytes // (2 * len(self.shards) or 1)

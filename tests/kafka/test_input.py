@@ -147,6 +147,16 @@ def test_the_largest_records_can_be_forwarded_and_rejected(app):
     assert rejects["conflicting_result"]["headers"]["small"] == b"1"
 
 
+def test_a_quoted_key_padded_past_what_can_be_forwarded_is_rejected(app):
+    parent = homed(0, 3, "padded")
+    squeezed = {"message.max.bytes": 2_000_000, "compression.type": "gzip"}
+    for padding in (1_100_000, 10):
+        value = json.dumps(result(parent, padding, expected=1))
+        app.send_raw(value, squeezed, key=f'"{parent}"' + " " * padding, partition=1)
+    assert len(outcomes_of(app, "padded")) == 1
+    assert [reject["code"] for reject in app.rejects() if b"padded" in (reject["key"] or b"")] == ["too_large"]
+
+
 def test_a_stray_record_on_the_routing_topic_is_rejected(app):
     app.client.produce(app.routing_topic, [{"key": "stray", "value": "hello"}])
     [reject] = rejects_of(app, b"stray")

@@ -206,6 +206,16 @@ def test_shows_nothing_that_is_not_committed(shard):
     assert all_children(shard, "missing", lambda: False) == missing[150:]
 
 
+def test_children_show_until_their_deletion_is_committed(shard):
+    _, failed, _ = large_parent(shard, "children")
+    shard.send({"type": "cancel", "parent_id": "p"})
+    assert sweeps.sweep(shard.ledger, NOW_MS, shard.retention)
+    shard.seal()
+    assert all_children(shard, "failed", lambda: False) == failed
+    shard.apply()
+    assert all_children(shard, "failed", lambda: False) == []
+
+
 def test_counts_children_that_it_cannot_name(shard):
     shard.send(register("p", expected=3), results("p", failed="a"))
     page = children_page(shard, ChildrenQuery("missing"), lambda: False)

@@ -262,3 +262,8 @@ def test_a_child_that_is_only_part_of_stored_ids_is_no_duplicate(check):
         check.play({"child_id": child, "status": "success"})
         assert bool(check.outcomes) == (child == "last")
     assert (check.outcomes[0]["succeeded"], check.rejects) == (len(children) + 1, [])
+
+
+def test_trailing_zeros_of_a_percentage_are_no_decimals(check):
+    check.play(register(2, "80.5"), register(2, "80.5" + "0" * 40), register(2, "80.5" + "0" * 40 + "1"))
+    assert check.reject_codes() == ["too_large"]
