@@ -102,7 +102,7 @@ Message = Result | Register | Results | ResolveRemaining | Cancel
 def checked_id(value: Id, field: str) -> str:
     """The ID as text, so that 7 and "7" are the same."""
     text = str(value)
-    if 0 < len(text) <= limits.SURELY_SHORT_ID_CHARACTERS:
+    if text.isascii() and 0 < len(text) <= limits.ID_BYTES:
         return text
     if not text:
         raise Refusal(Code.MALFORMED, f"{field} is empty; use a non-empty string or an integer")
