@@ -1,6 +1,6 @@
 """Everything that is known about one parent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from decimal import Decimal
 from enum import IntEnum
 from typing import Protocol
@@ -105,6 +105,3 @@ class Archive(Protocol):
 
     def pages(self, parent_id: str, parent: Parent, roll: Roll, start: int = 0) -> Iterator[Children]:
         """The archived part of a roll, in order."""
-
-    def counted(self, parent_id: str, parent: Parent, children: Sequence[str]) -> set[str]:
-        """Those of the children that have an archived result."""

@@ -1,6 +1,6 @@
 """Reading a parent's children back, wherever they are kept."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from processor.messages import limits
@@ -20,14 +20,6 @@ def pages(archive: Archive | None, parent_id: str, parent: Parent, roll: Roll, s
     if archive is not None and parent.archived is not None:
         yield from archive.pages(parent_id, parent, roll, start)
     yield parent.roll(roll)
-
-
-def without_result(archive: Archive | None, parent_id: str, parent: Parent, among: Iterable[str]) -> list[str]:
-    children = [child for child in among if child not in parent.successes and child not in parent.failures]
-    if archive is not None and parent.archived is not None:
-        counted = archive.counted(parent_id, parent, children)
-        children = [child for child in children if child not in counted]
-    return children
 
 
 def unreported(archive: Archive | None, parent_id: str, parent: Parent) -> Iterator[list[str]]:

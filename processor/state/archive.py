@@ -110,6 +110,7 @@ class PagedArchive:
             yield dict(zip(ids, reasons or repeat(None), strict=False))
 
     def counted(self, parent_id: str, parent: Parent, children: Sequence[str]) -> set[str]:
+        """Those of the children that have an archived result."""
         while self.catch_up(parent_id, parent, PAGES_PER_STEP):
             pass
         found = self.find([(parent_id, child) for child in children], {parent_id: parent})

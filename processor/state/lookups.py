@@ -213,7 +213,9 @@ def _unreported_declared(archive: PagedArchive, parent_id: str, parent: Parent, 
     for page, held in enumerate(rolls.pages(archive, parent_id, parent, Roll.DECLARED, start), start):
         while parent.archived and archive.catch_up(parent_id, parent, _PAGES_PER_STEP) == _PAGES_PER_STEP:
             yield (_UNREPORTED, page), ()
-        wanted = set(rolls.without_result(archive, parent_id, parent, held))
+        wanted = {child for child in held if child not in parent.successes and child not in parent.failures}
+        if parent.archived is not None:
+            wanted -= archive.counted(parent_id, parent, list(wanted))
         yield (_UNREPORTED, page), [(at, child, None) for at, child in enumerate(held) if child in wanted]
 
 
