@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
@@ -32,23 +32,6 @@ ENTRIES_A_RECORD = 10_000
 _POLICY = Policy()
 _ANY_PARENT = "\0"
 _WRONG_FOR_ANY_PARENT = (Code.TOO_LARGE, Code.MALFORMED, Code.CONFLICTING_REGISTRATION)
-
-_ShortId = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.SURELY_SHORT_ID_CHARACTERS)] | int
-
-
-class _ShortEntry(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    child_id: _ShortId
-    reason: Reason = None
-
-
-class _ShortLists(msgspec.Struct, gc=False):
-    """The lists of a `results` message whose entries need no closer look."""
-
-    succeeded: list[_ShortId | _ShortEntry] | None = None
-    failed: list[_ShortId | _ShortEntry] | None = None
-
-
-_decode_short_lists = msgspec.json.Decoder(_ShortLists).decode
 
 
 def id_text(value: Id, field: str) -> str:
@@ -114,10 +97,7 @@ def pack_results(parent_id: str, succeeded: Iterable[Id], failed: Failures) -> I
             Results(parent_id=parent_id, failed=some_failures or None, succeeded=some_successes or None)
         ):
             value = encode_input(results)
-            try:
-                _decode_short_lists(value)
-            except msgspec.ValidationError:
-                _check_entries(value)
+            _check_entries(value)
             yield value
 
 
