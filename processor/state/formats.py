@@ -17,27 +17,6 @@ class NewerFormat(Exception):
     """Data that a later release wrote."""
 
 
-class Position(msgspec.Struct):
-    """Where a shard stands. It is committed with the state that it describes."""
-
-    lineage: str  # Random at the shard's first start: tells this changelog's disks from all others.
-    homes: int  # Partitions that are home to parents, fixed at the app's first start.
-    input_topic: str
-    input_offset: int
-    routing_offset: int
-    commits: int = 0
-    open_parents: int = 0
-    hops: int = 1  # The longest way through the routing topic that this shard has ever added to.
-    version: int = VERSION
-
-
-class Mark(msgspec.Struct):
-    """The changelog offset of the position that a disk holds, and when the disk last followed the changelog."""
-
-    offset: int
-    at_ms: int
-
-
 class _Versioned(msgspec.Struct):
     version: int
 
@@ -50,12 +29,11 @@ encode = msgspec.msgpack.Encoder().encode
 decode_parent = msgspec.msgpack.Decoder(Parent).decode
 decode_page = msgspec.msgpack.Decoder(Page).decode
 decode_ids = msgspec.msgpack.Decoder(list[str]).decode
-decode_mark = msgspec.msgpack.Decoder(Mark).decode
 _decode_version = msgspec.msgpack.Decoder(_Versioned).decode
 _decode_parcel = msgspec.msgpack.Decoder(_Parcel).decode
 
 
-def _check_version(value: bytes, what: str) -> None:
+def check_version(value: bytes, what: str) -> None:
     if (version := _decode_version(value).version) > VERSION:
         raise NewerFormat(
             f"{what} has format {version}, and this release reads up to format {VERSION}; "
@@ -63,14 +41,9 @@ def _check_version(value: bytes, what: str) -> None:
         )
 
 
-def decode_position(value: bytes) -> Position:
-    _check_version(value, "the stored state")
-    return msgspec.msgpack.decode(value, type=Position)
-
-
 def decode_parcel(value: bytes) -> list[Record]:
     """The forwards and roll-ups in one record of the routing topic."""
-    _check_version(value, "the routing topic")
+    check_version(value, "the routing topic")
     return _decode_parcel(value).records
 
 

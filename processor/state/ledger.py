@@ -22,6 +22,7 @@ from processor.state.filing import AS_OPEN, Filing
 from processor.state.index import HashIndex
 from processor.state.memory import Memory
 from processor.state.outbox import Outbox
+from processor.state.position import Position
 from processor.state.store import Changes, Store
 
 _PARENT_BYTES = 700
@@ -36,16 +37,14 @@ class Commit:
     changes: Changes
     timed: list[bytes]
     outbox: Outbox
-    position: formats.Position
+    position: Position
     counted: int
     duplicates: int
     pendings: int
 
 
 class Ledger:
-    def __init__(
-        self, store: Store, position: formats.Position, partition: int, policy: Policy, memory: Memory
-    ) -> None:
+    def __init__(self, store: Store, position: Position, partition: int, policy: Policy, memory: Memory) -> None:
         self.store = store
         self.position = copy(position)
         self.archive = archive.PagedArchive(self._read_pages, HashIndex(store.directory, memory))

@@ -9,6 +9,7 @@ import rocksdict
 
 from processor.state import formats, keys
 from processor.state.memory import Memory
+from processor.state.position import Mark, Position, decode_mark, decode_position
 
 Changes = dict[bytes, bytes | None]  # None deletes.
 
@@ -126,16 +127,16 @@ class Store:
     def is_empty(self) -> bool:
         return next(self.scan(b""), None) is None
 
-    def mark(self) -> formats.Mark | None:
+    def mark(self) -> Mark | None:
         value = self.get(keys.MARK)
-        return None if value is None else formats.decode_mark(value)
+        return None if value is None else decode_mark(value)
 
-    def position(self) -> formats.Position | None:
+    def position(self) -> Position | None:
         value = self.get(keys.POSITION)
-        return None if value is None else formats.decode_position(value)
+        return None if value is None else decode_position(value)
 
     def apply(
-        self, changes: Mapping[bytes, bytes | None], mark: formats.Mark | None, timed: Iterable[bytes] = keys.TIMED
+        self, changes: Mapping[bytes, bytes | None], mark: Mark | None, timed: Iterable[bytes] = keys.TIMED
     ) -> None:
         """Write committed changes as one batch. `timed` are their new timed keys, if the caller knows them.
 

@@ -7,11 +7,12 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from processor.kafka import tasks
 from processor.messages.outputs import Verdict
 from processor.messages.refusals import Code
 from processor.state.ledger import Commit
 from processor.web.vitals import MOST_OVERDUE, Monitor
-from processor.worker import Worker, tasks
+from processor.worker import Worker
 
 _COMMIT_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 import aiohttp
 import msgspec
 
+from processor.kafka.tasks import now_ms
 from processor.messages.lookups import ChildrenQuery, ParentsPage, ParentsQuery, Problem
 from processor.messages.partitioning import partition_of
 from processor.state import lookups
@@ -15,7 +16,6 @@ from processor.web.errors import BadRequest, NotFound, Unavailable
 from processor.web.questions import AboutParent, AboutParents, AboutVitals, Question, Topic, answer
 from processor.web.vitals import Monitor, Vitals
 from processor.worker import Worker
-from processor.worker.tasks import now_ms
 
 T = TypeVar("T")
 

@@ -11,6 +11,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from processor.kafka.errors import Fatal
 from processor.settings import Settings
 from processor.web import access
 from processor.web.api import Api, json_response
@@ -20,7 +21,6 @@ from processor.web.owners import Owners
 from processor.web.pages import Pages
 from processor.web.vitals import Monitor
 from processor.worker import Worker
-from processor.worker.errors import Fatal
 
 log = logging.getLogger(__name__)
 

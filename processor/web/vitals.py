@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from processor.kafka.tasks import now_ms
 from processor.state import lookups
 from processor.state.store import StoreError
 from processor.worker import Worker
 from processor.worker.shard import Shard
-from processor.worker.tasks import now_ms
 
 MOST_OVERDUE = 1000  # Counted for each partition.
 SLOT_SECONDS = 5

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import msgspec
 
+from processor.kafka import admin
+from processor.kafka.admin import GroupOffset, Membership
+from processor.kafka.cluster import Cluster, Partition
+from processor.kafka.errors import Setback
+from processor.kafka.tasks import persist
 from processor.settings import Settings
-from processor.state.formats import Position
-from processor.worker.errors import Setback
-from processor.worker.patches import admin
-from processor.worker.patches.admin import GroupOffset, Membership
-from processor.worker.patches.cluster import Cluster, Partition
-from processor.worker.tasks import persist
+from processor.state.position import Position
 
 _REPORT_GAP_SECONDS = 0.04
 

@@ -9,10 +9,10 @@ import logging
 import time
 from collections.abc import Callable
 
+from processor.kafka.cluster import Cluster, Partition
+from processor.kafka.tasks import now_ms, persist
 from processor.settings import Settings
 from processor.worker.group import Group, note_of
-from processor.worker.patches.cluster import Cluster, Partition
-from processor.worker.tasks import now_ms, persist
 from processor.worker.topics import Topics
 
 log = logging.getLogger(__name__)

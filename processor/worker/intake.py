@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, cast
 
 import msgspec
 
+from processor.kafka.batches import Fetched, Slice
+from processor.kafka.cluster import Partition
+from processor.kafka.errors import Fatal, OutOfRange, Setback
+from processor.kafka.fetching import follow
 from processor.messages.decoding import Decoded, decode, decode_routed
 from processor.messages.records import Incoming, Record
 from processor.messages.refusals import Code, Refusal
 from processor.state import formats
 from processor.state.ledger import Ledger
-from processor.worker.errors import Fatal, OutOfRange, Setback
-from processor.worker.patches.batches import Fetched, Slice
-from processor.worker.patches.cluster import Partition
-from processor.worker.patches.fetching import follow
 
 if TYPE_CHECKING:
     from processor.worker.shard import Shard

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import repeat
 
+from processor.kafka.cluster import Cluster, Partition
+from processor.kafka.producer import Outgoing
 from processor.messages.outputs import CloudEvents
 from processor.messages.partitioning import partitions_of
 from processor.messages.records import Headers
 from processor.settings import Settings
 from processor.state import formats
 from processor.state.ledger import Commit
-from processor.worker.patches.cluster import Cluster, Partition
-from processor.worker.patches.producer import Outgoing
 
 _NO_HEADERS: Headers = []
 

@@ -11,11 +11,11 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 import uvloop
 
+from processor.kafka.errors import Fatal
+from processor.kafka.tasks import race
 from processor.settings import Settings
 from processor.state.formats import NewerFormat
 from processor.worker import logs
-from processor.worker.errors import Fatal
-from processor.worker.tasks import race
 from processor.worker.worker import Worker
 
 log = logging.getLogger(__name__)

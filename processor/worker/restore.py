@@ -4,20 +4,21 @@ import uuid
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
-from processor.state import formats, keys
+from processor.kafka.admin import GroupOffset
+from processor.kafka.cluster import Partition
+from processor.kafka.errors import Fatal, OutOfRange, Setback
+from processor.kafka.fetching import follow
+from processor.kafka.tasks import now_ms
+from processor.state import keys
+from processor.state.position import Mark, Position, decode_position
 from processor.state.store import Changes, Store, StoreDamaged
-from processor.worker.errors import Fatal, OutOfRange, Setback
 from processor.worker.group import note_of
-from processor.worker.patches.admin import GroupOffset
-from processor.worker.patches.cluster import Partition
-from processor.worker.patches.fetching import follow
-from processor.worker.tasks import now_ms
 
 if TYPE_CHECKING:
     from processor.worker.shard import Shard
 
 
-async def restore(shard: "Shard", store: Store) -> formats.Position:
+async def restore(shard: "Shard", store: Store) -> Position:
     """Replay the changelog, once the shard is fenced. Raises StoreDamaged for a disk that must be wiped first."""
     worker, changelog = shard.worker, shard.changelog
     mark, held = store.mark(), store.position()
@@ -45,14 +46,14 @@ async def restore(shard: "Shard", store: Store) -> formats.Position:
     _check_nothing_lost(shard, reported, position)
     if position is None:
         return await _first_position(shard)
-    store.apply({}, formats.Mark(offset, now_ms()))
+    store.apply({}, Mark(offset, now_ms()))
     await _check_input(shard, position)
     return position
 
 
 async def _replay(
-    shard: "Shard", store: Store, start: int, end: int, held: formats.Position | None
-) -> tuple[formats.Position | None, int]:
+    shard: "Shard", store: Store, start: int, end: int, held: Position | None
+) -> tuple[Position | None, int]:
     """The last position in the changelog, and its offset. The disk has no mark until the replay is whole."""
     position, offset = None, 0
     shard.restore_remaining = end - start
@@ -64,7 +65,7 @@ async def _replay(
                 for records, _, _ in fetched.slices():
                     changes: Changes = {record.key or b"": record.value for record in records}
                     if value := changes.get(keys.POSITION):
-                        position = formats.decode_position(value)
+                        position = decode_position(value)
                         if held and (position.lineage != held.lineage or position.commits < held.commits):
                             raise StoreDamaged("it belongs to another changelog")
                         offset = next(each.offset or 0 for each in reversed(records) if each.key == keys.POSITION)
@@ -77,9 +78,7 @@ async def _replay(
     return position, offset
 
 
-def _check_nothing_lost(
-    shard: "Shard", reported: dict[Partition, GroupOffset], position: formats.Position | None
-) -> None:
+def _check_nothing_lost(shard: "Shard", reported: dict[Partition, GroupOffset], position: Position | None) -> None:
     """The group's offsets never lead the state, so if they do, the changelog has lost commits."""
     notes = filter(None, map(note_of, reported.values()))
     if reported and (position is None or any(note.commits > position.commits for note in notes)):
@@ -90,15 +89,15 @@ def _check_nothing_lost(
         )
 
 
-async def _first_position(shard: "Shard") -> formats.Position:
+async def _first_position(shard: "Shard") -> Position:
     worker = shard.worker
     # Shard 0 fixes the number of homes, so that shards which start around a growth of the input agree.
     homes = await worker.topics.input_partitions() if shard.number == 0 else await worker.group.homes()
     starts = await worker.cluster.starts([shard.input, shard.routing])
-    return formats.Position(uuid.uuid4().hex, homes, shard.input.topic, starts[shard.input], starts[shard.routing])
+    return Position(uuid.uuid4().hex, homes, shard.input.topic, starts[shard.input], starts[shard.routing])
 
 
-async def _check_input(shard: "Shard", position: formats.Position) -> None:
+async def _check_input(shard: "Shard", position: Position) -> None:
     fix = "set it back, or start over with a new THRESHOLD_APP_ID"
     if position.input_topic != shard.input.topic:
         raise Fatal(f"the state is that of input topic {position.input_topic}, not {shard.input.topic}; {fix}")

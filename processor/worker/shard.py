@@ -14,16 +14,17 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from processor.state import formats, sweeps
+from processor.kafka.cluster import Partition
+from processor.kafka.errors import Fatal, Setback
+from processor.kafka.producer import Producer
+from processor.kafka.tasks import now_ms, persist, race, wait_for
+from processor.state import sweeps
 from processor.state.ledger import Ledger
+from processor.state.position import Mark, Position
 from processor.state.store import Store, StoreDamaged, StoreError, StoreLocked, open_rocksdb
-from processor.worker.errors import Fatal, Setback
 from processor.worker.intake import Intake
 from processor.worker.outgoing import records_of
-from processor.worker.patches.cluster import Partition
-from processor.worker.patches.producer import Producer
 from processor.worker.restore import restore
-from processor.worker.tasks import now_ms, persist, race, wait_for
 
 if TYPE_CHECKING:
     from processor.worker.worker import Worker
@@ -46,7 +47,7 @@ class Shard:
         self.routing = Partition(settings.routing_topic, number)
         self.changelog = Partition(settings.changelog_topic, number)
         self.ledger: Ledger | None = None  # Set only while the shard is restored and trusted.
-        self.committed: formats.Position | None = None
+        self.committed: Position | None = None
         self.intakes: list[Intake] = []
         self.restore_remaining = 0
         self.pending_bytes = 0
@@ -134,7 +135,7 @@ class Shard:
         self._sealed.set()
         # 2. Write the outputs, the changed state and the position, and await every send.
         offsets = await producer.send(records_of(commit, self.number, worker.settings, worker.cluster))
-        mark, before = formats.Mark(offsets[self.changelog], now_ms()), ledger.store.mark()
+        mark, before = Mark(offsets[self.changelog], now_ms()), ledger.store.mark()
         if before is not None and mark.offset - len(commit.changes) < before.offset:
             raise Setback(f"{self.changelog} has gone back in time")
         # 3. Commit. A crash before this loses only work that is done again.

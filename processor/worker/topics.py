@@ -3,12 +3,12 @@
 import asyncio
 import logging
 
+from processor.kafka import admin
+from processor.kafka.cluster import Cluster
+from processor.kafka.errors import Fatal, Setback
+from processor.kafka.tasks import persist
 from processor.messages import limits
 from processor.settings import Settings
-from processor.worker.errors import Fatal, Setback
-from processor.worker.patches import admin
-from processor.worker.patches.cluster import Cluster
-from processor.worker.tasks import persist
 
 log = logging.getLogger(__name__)
 

@@ -6,19 +6,19 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
+from processor.kafka.admin import Membership
+from processor.kafka.cluster import Cluster
+from processor.kafka.errors import Setback
+from processor.kafka.tasks import persist, race
 from processor.rules.policy import Policy
 from processor.settings import Settings
 from processor.state import sweeps
 from processor.state.ledger import Commit
 from processor.state.memory import Memory
 from processor.worker.app import create_app
-from processor.worker.errors import Setback
 from processor.worker.group import Group
 from processor.worker.horizon import Horizon
-from processor.worker.patches.admin import Membership
-from processor.worker.patches.cluster import Cluster
 from processor.worker.shard import Shard
-from processor.worker.tasks import persist, race
 from processor.worker.topics import Topics
 
 log = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ from processor.rules import Policy
 from processor.state import formats, keys, sweeps
 from processor.state.ledger import Ledger
 from processor.state.memory import Memory
+from processor.state.position import Position
 from processor.state.store import Store, open_rocksdb
 
 DAY_MS = 86_400_000
@@ -47,7 +48,7 @@ class Shard:
                 self.__exit__()
             self.store = Store(open_rocksdb(self.directory, self.memory), self.memory)
             self.store.apply(self.changelog, None)
-        position = self.store.position() or formats.Position("lineage", 1, "input", 0, 0)
+        position = self.store.position() or Position("lineage", 1, "input", 0, 0)
         self.ledger = Ledger(self.store, position, 0, self.policy, self.memory)
         self.sealed = None
 

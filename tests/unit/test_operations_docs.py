@@ -9,7 +9,7 @@ SECTION = re.search(r"## When a worker stops\n(.*?)\n## ", (ROOT / "docs/operati
 PHRASES = [phrase for cell in re.findall(r"^\| (`.*?) \|", SECTION, re.M) for phrase in re.findall("`(.*?)`", cell)]
 TREES = [
     ast.parse(path.read_text())
-    for part in ("worker", "web", "state")
+    for part in ("worker", "kafka", "web", "state")
     for path in (ROOT / "processor" / part).rglob("*.py")
 ]
 

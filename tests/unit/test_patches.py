@@ -18,12 +18,13 @@ from faust.tables import TableManager
 from faust.transport.conductor import Conductor
 from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 
+from processor.kafka import batches
+from processor.kafka.cluster import Partition
+from processor.kafka.errors import Setback
+from processor.kafka.producer import Producer
 from processor.settings import Settings
 from processor.worker.app import create_app
-from processor.worker.errors import Setback
-from processor.worker.patches import batches, faust_parts
-from processor.worker.patches.cluster import Partition
-from processor.worker.patches.producer import Producer
+from processor.worker.patches import faust_parts
 from processor.worker.shard import Shard
 from processor.worker.worker import Worker
 

@@ -21,10 +21,10 @@ from faust.types import TP, Message
 from mode import CrashingSupervisor, Service
 
 from processor.connection import connection_options
+from processor.kafka.admin import Membership
+from processor.kafka.cluster import METADATA_AGE_MS, REQUEST_TIMEOUT_MS, failure
+from processor.kafka.errors import Fatal
 from processor.settings import Settings
-from processor.worker.errors import Fatal
-from processor.worker.patches.admin import Membership
-from processor.worker.patches.cluster import METADATA_AGE_MS, REQUEST_TIMEOUT_MS, failure
 
 log = logging.getLogger("processor.worker.group")  # Faust's services log under this module's name.
 

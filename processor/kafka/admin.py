@@ -8,8 +8,8 @@ from aiokafka.protocol.admin import CreatePartitionsRequest, CreateTopicsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.group import HeartbeatRequest
 
-from processor.worker.errors import Fatal, Setback
-from processor.worker.patches.cluster import GROUP, REQUEST_TIMEOUT_MS, Cluster, Partition, by_topic
+from processor.kafka.cluster import GROUP, REQUEST_TIMEOUT_MS, Cluster, Partition, by_topic
+from processor.kafka.errors import Fatal, Setback
 
 _TOPIC = 2
 _BROKERS_DEFAULT = -1

@@ -12,8 +12,8 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from processor.connection import check_token_accepted, connection_options
+from processor.kafka.errors import Fatal, Setback
 from processor.settings import Settings
-from processor.worker.errors import Fatal, Setback
 
 REQUEST_TIMEOUT_MS = 15_000
 METADATA_AGE_MS = 10_000

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import google_crc32c
 from aiokafka.record.default_records import DefaultRecordBatch
 
+from processor.kafka import awkward
+from processor.kafka.cluster import Partition
+from processor.kafka.errors import Fatal, Setback
 from processor.messages.records import Incoming
-from processor.worker.errors import Fatal, Setback
-from processor.worker.patches import awkward
-from processor.worker.patches.cluster import Partition
 
 SLICE_RECORDS = 512  # Few enough to stay in the processor's cache from parsing to counting.
 SLICE_BYTES = 1 << 20

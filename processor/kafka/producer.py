@@ -15,10 +15,10 @@ from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
+from processor.kafka.cluster import REQUEST_TIMEOUT_MS, TRANSACTION, Cluster, Partition, by_topic
+from processor.kafka.tasks import now_ms
 from processor.messages import limits
 from processor.messages.records import Headers
-from processor.worker.patches.cluster import REQUEST_TIMEOUT_MS, TRANSACTION, Cluster, Partition, by_topic
-from processor.worker.tasks import now_ms
 
 Outgoing = tuple[bytes | None, bytes | None, Headers]
 

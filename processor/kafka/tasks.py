@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from processor.worker.errors import Setback
+from processor.kafka.errors import Setback
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from functools import partial
 from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
 
-from processor.worker.errors import OutOfRange
-from processor.worker.patches.batches import Fetched
-from processor.worker.patches.cluster import Cluster, Partition
-from processor.worker.tasks import persist
+from processor.kafka.batches import Fetched
+from processor.kafka.cluster import Cluster, Partition
+from processor.kafka.errors import OutOfRange
+from processor.kafka.tasks import persist
 
 _POLL_MS = 5000
 _READ_COMMITTED = 1

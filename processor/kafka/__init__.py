@@ -1,0 +1,1 @@
+"""The worker's Kafka client, on aiokafka's requests. It knows nothing of parents."""
