@@ -5,12 +5,14 @@ import psutil
 import pytest
 
 
+def give_up(reason):
+    """Skips the test for want of something, or fails it in CI, where nothing may be missing."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def require_program(name):
-    """The path of an outside program. Without it the test skips, or fails in CI, where .ci/run installs it."""
-    if path := shutil.which(name):
-        return path
-    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-    give_up(f"{name} is not on PATH")
+    """The path of an outside program, which .ci/run installs."""
+    return shutil.which(name) or give_up(f"{name} is not on PATH")
 
 
 def has_ended(process):
