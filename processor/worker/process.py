@@ -16,6 +16,7 @@ from processor.kafka.tasks import race
 from processor.settings import Settings
 from processor.state.formats import NewerFormat
 from processor.worker import logs
+from processor.worker.stacks import log_stacks
 from processor.worker.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,9 @@ async def _main(settings: Settings, serve: Serve) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     worker, code = Worker(settings), 1
+    loops = [asyncio.get_running_loop()]
+    # Not through the loop, which may be the very thing that is stuck.
+    signal.signal(signal.SIGUSR1, lambda *_: log_stacks(loops))
     try:
         _check_data_dir(settings)
         async with serve(worker):
