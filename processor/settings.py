@@ -169,6 +169,9 @@ class Settings(BaseSettings):
     skip_expired_input: bool = _setting(
         False, "Go on when Kafka has deleted input that was never read.", "true or false"
     )
+    hold_deadlines: bool = _setting(
+        False, "No deadline fires and no record is late, while lost records are sent again.", "true or false"
+    )
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(_upper)] = _setting(
         "INFO", "The least level that is logged.", "DEBUG, INFO, WARNING or ERROR"
     )

@@ -20,7 +20,7 @@ class Position(msgspec.Struct):
 
 
 class Mark(msgspec.Struct):
-    """The changelog offset of the position that a disk holds, and when the disk last followed the changelog."""
+    """The last changelog offset that a disk holds, and a time before which it lacks no deletion."""
 
     offset: int
     at_ms: int

@@ -87,7 +87,7 @@ class Owners:
 
     async def _ask(self, url: str, partitions: list[int], about: Topic) -> bytes:
         question = Question(self._worker.settings.app_id, partitions, about)
-        if self._worker.shards.keys() >= set(partitions):
+        if self._worker.shards.leading.keys() >= set(partitions):
             await asyncio.sleep(0)  # The other owners start meanwhile, and results go on between a page's questions.
             return self.answer(question)
         which = f"partition{'s' * (len(partitions) > 1)} {', '.join(map(str, partitions))}"

@@ -66,8 +66,8 @@ def answer(worker: Worker, monitor: Monitor, question: Question) -> bytes:
 
 
 def _ledger(worker: Worker, partition: int) -> Ledger:
-    if (shard := worker.shards.get(partition)) is None:
+    if (shard := worker.shards.leading.get(partition)) is None:
         raise Unavailable(f"partition {partition} is moving to another worker")
-    if shard.ledger is None:
+    if shard.leader is None:
         raise Unavailable(f"partition {partition} is being restored")
-    return shard.ledger
+    return shard.leader.ledger

@@ -53,7 +53,7 @@ class Monitor:
     def read(self) -> Vitals:
         horizon = self._worker.horizon
         return Vitals(
-            [_read(shard) for _, shard in sorted(self._worker.shards.items())],
+            [_read(shard) for _, shard in sorted(self._worker.shards.leading.items())],
             dict(self._results),
             0 if horizon.waiting_since is None else time.monotonic() - horizon.waiting_since,
             [(*partition, offsets) for partition, offsets in horizon.held_by.items()],
@@ -61,16 +61,16 @@ class Monitor:
 
 
 def _read(shard: Shard) -> ShardVitals:
-    if (ledger := shard.ledger) is not None and (position := shard.committed) is not None:
+    if (leader := shard.leader) is not None:
+        ledger, position = leader.ledger, leader.committed
         with suppress(StoreError):  # The shard meets the same error, and deals with it.
             now, oldest = now_ms(), lookups.oldest_open_ms(ledger.store)
-            done = {shard.input: position.input_offset, shard.routing: position.routing_offset}
             return ShardVitals(
                 shard.number,
                 restored=True,
                 open_parents=position.open_parents,
                 oldest_seconds=0 if oldest is None else max(0, now - oldest) / 1000,
                 overdue=lookups.count_overdue(ledger.store, now, MOST_OVERDUE),
-                lag={each.partition.topic: max(0, each.stable_end - done[each.partition]) for each in shard.intakes},
+                lag=leader.lag(),
             )
-    return ShardVitals(shard.number, restore_remaining=shard.restore_remaining)
+    return ShardVitals(shard.number, restore_remaining=shard.replica.behind or 0)

@@ -15,8 +15,13 @@ def create_app(settings: Settings, url: str, on_assigned: OnAssigned) -> tuple[A
 
     @app.agent(child_results, name="check_thresholds")
     async def check_thresholds(deliveries: AsyncIterable[Delivery]) -> None:
-        """Fold each fetch of child results, or of forwards and roll-ups, into its shard's parents."""
+        """Count each fetch of child results, or of forwards and roll-ups, against its parents' thresholds."""
         async for delivery in deliveries:
-            delivery.fold()
+            with delivery.turn():
+                while records := delivery.next_slice():
+                    messages = delivery.decode(records)
+                    if not delivery.fold(messages):  # The rules: count each child once, and decide each parent once.
+                        break
+                    delivery.advance(records)  # The leader commits this offset with the outcomes and the state.
 
     return app, cast(Table, parents)

@@ -42,6 +42,7 @@ class Group:
         self._homes: int | None = None
         self._unreported: dict[int, Position] = {}
         self._changed = asyncio.Event()
+        self._flushing = asyncio.Lock()
 
     async def confirm(self) -> None:
         """Raise Setback unless the group still gives this worker the shards that it holds."""
@@ -83,6 +84,10 @@ class Group:
             await asyncio.sleep(_REPORT_GAP_SECONDS)
 
     async def flush(self) -> None:
+        async with self._flushing:  # In turn, so that older offsets never land on newer ones.
+            await self._flush()
+
+    async def _flush(self) -> None:
         if not (positions := dict(self._unreported)):
             return
         offsets = {}

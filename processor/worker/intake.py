@@ -1,59 +1,60 @@
-"""A shard's way in: fetch, hand to the agent, decode, fold."""
+"""A leader's way in: each fetch of its input or routing partition goes to the agent as one delivery."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import aclosing
-from typing import TYPE_CHECKING, cast
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from typing import NamedTuple, cast
 
 import msgspec
 
 from processor.kafka.batches import Fetched, Slice
 from processor.kafka.cluster import Partition
 from processor.kafka.errors import Fatal, OutOfRange, Setback
-from processor.kafka.fetching import follow
 from processor.messages.decoding import Decoded, decode, decode_routed
 from processor.messages.records import Incoming, Record
 from processor.messages.refusals import Code, Refusal
 from processor.state import formats
-from processor.state.ledger import Ledger
-
-if TYPE_CHECKING:
-    from processor.worker.shard import Shard
+from processor.worker.shared import Shared
+from processor.worker.work import Work
 
 log = logging.getLogger(__name__)
 
-Batch = tuple[Sequence[Incoming], list[str], list[Decoded]]
+
+class Batch(NamedTuple):
+    records: Sequence[Incoming]
+    parent_ids: list[str]
+    messages: list[Decoded]
 
 
 class Intake:
     """Follows a shard's input partition, or its routing partition."""
 
-    def __init__(self, shard: "Shard", ledger: Ledger, partition: Partition) -> None:
-        self.shard = shard
-        self.ledger = ledger
+    def __init__(self, shared: Shared, work: Work, partition: Partition) -> None:
+        self.work = work
         self.partition = partition
-        self.is_routing = partition.topic == shard.worker.settings.routing_topic
+        self.is_routing = partition.topic == shared.settings.routing_topic
         self.stable_end = self.offset
+        self._shared = shared
 
     @property
     def offset(self) -> int:
         """The next offset to fold."""
-        position = self.ledger.position
+        position = self.work.ledger.position
         return position.routing_offset if self.is_routing else position.input_offset
 
-    @offset.setter
-    def offset(self, offset: int) -> None:
+    def advance(self, offset: int, size_bytes: int) -> None:
+        position = self.work.ledger.position
         if self.is_routing:
-            self.ledger.position.routing_offset = offset
+            position.routing_offset = offset
         else:
-            self.ledger.position.input_offset = offset
+            position.input_offset = offset
+        self.work.folded(size_bytes, self.partition.topic, self.stable_end - offset)
 
     async def run(self) -> None:
-        worker = self.shard.worker
         while True:
             try:
-                async with aclosing(follow(worker.cluster, self.partition, self.offset, worker.fetch_bytes)) as fetches:
+                async with aclosing(self._shared.follow(self.partition, self.offset)) as fetches:
                     async for fetched in fetches:
                         self.stable_end = fetched.stable_end
                         if fetched.next_offset > self.offset:
@@ -63,18 +64,17 @@ class Intake:
 
     async def _deliver(self, delivery: "Delivery") -> None:
         # The agent serves every shard, so it never waits: what it cannot fold yet is handed to it again.
-        while True:
-            await self.shard.room()
-            delivery.finished = asyncio.get_running_loop().create_future()
+        while not delivery.is_folded:
+            await self.work.wait_for_room()
+            delivery.turn_over = asyncio.get_running_loop().create_future()
             try:
-                await self.shard.worker.app.deliver(self.partition.number, delivery)
-                if await delivery.finished:
-                    return
+                await self._shared.deliver(self.partition.number, delivery)
+                await delivery.turn_over
             finally:
-                delivery.finished.cancel()
+                delivery.turn_over.cancel()
 
     async def _skip_gap(self) -> None:
-        cluster, partition, offset = self.shard.worker.cluster, self.partition, self.offset
+        cluster, partition, offset = self._shared.cluster, self.partition, self.offset
         start, end = (await cluster.starts([partition]))[partition], (await cluster.ends([partition]))[partition]
         if offset < start:
             gap = f"offsets {offset} to {start - 1} of {partition} expired before they were read"
@@ -82,59 +82,66 @@ class Intake:
             gap = f"{partition} ends at offset {end} but was read up to {offset}, so it was recreated or cut short"
         else:
             raise Setback(f"{partition} refused offset {offset}")
-        if not self.shard.worker.settings.skip_expired_input:
+        if not self._shared.settings.skip_expired_input:
             raise Fatal(
                 f"{gap}; start once with THRESHOLD_SKIP_EXPIRED_INPUT=true to go on from offset {start}, "
                 "and send the lost records again (repeats count once)"
             )
         log.error("Skipping: %s.", gap, extra={"partition": partition.number})
-        self.offset = start
-        self.shard.folded(0)
+        self.advance(start, 0)
 
     def decode(self, records: list[Incoming]) -> Batch:
         if not self.is_routing:
-            return records, *decode(records)
+            return Batch(records, *decode(records))
         routed: list[Record] = []
         for record in records:
             try:
                 routed += formats.decode_parcel(record.value or b"")
             except (msgspec.DecodeError, ValueError, RecursionError):
                 refusal = Refusal(Code.MALFORMED, "only workers may write to the routing topic; send to the input")
-                self.ledger.outbox.refuse(record, refusal, self.partition.topic)
-        return cast(Sequence[Incoming], routed), *decode_routed(routed)
+                self.work.ledger.outbox.refuse(record, refusal, self.partition.topic)
+        return Batch(cast(Sequence[Incoming], routed), *decode_routed(routed))
 
 
 class Delivery:
-    """One fetch on its way through the agent."""
+    """One fetch on its way through the agent, a slice at a time."""
 
-    finished: asyncio.Future[bool]
+    turn_over: asyncio.Future[None]
 
     def __init__(self, intake: Intake, fetched: Fetched) -> None:
+        self.is_folded = False
         self._intake = intake
         self._slices = fetched.slices()
-        self._waiting: tuple[Slice, Batch] | None = None
+        self._part: Slice | None = None
+        self._batch: Batch | None = None
 
-    def fold(self) -> None:
-        """Fold as much as there is room for. An error goes to the shard, which then trusts nothing in memory."""
-        if self.finished.done():
-            return  # The shard has closed since.
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """The agent's work on it. An error goes to the leader alone, which then trusts nothing in memory."""
         try:
-            self.finished.set_result(self._fold())
+            yield
         except Exception as error:
-            self._intake.shard.distrust()
-            self.finished.set_exception(error)
+            self._intake.work.distrust()
+            self.turn_over.set_exception(error)
+        if not self.turn_over.done():
+            self.turn_over.set_result(None)
 
-    def _fold(self) -> bool:
-        intake = self._intake
-        while intake.shard.has_room():
-            if self._waiting is None:
-                if (part := next(self._slices, None)) is None:
-                    return True
-                self._waiting = part, intake.decode(part.records)
-            part, batch = self._waiting
-            if not intake.ledger.fold(*batch):
-                break
-            self._waiting = None
-            intake.offset = part.next_offset
-            intake.shard.folded(part.size_bytes)
-        return False
+    def next_slice(self) -> Slice | None:
+        """None at the end, and while the leader cannot take more."""
+        if self.turn_over.done() or not self._intake.work.has_room():
+            return None
+        self._part = self._part or next(self._slices, None)
+        self.is_folded = self._part is None
+        return self._part
+
+    def decode(self, part: Slice) -> Batch:
+        self._batch = self._batch or self._intake.decode(part.records)
+        return self._batch
+
+    def fold(self, batch: Batch) -> bool:
+        """False if the ledger needs another turn for it."""
+        return self._intake.work.ledger.fold(*batch)
+
+    def advance(self, part: Slice) -> None:
+        self._part = self._batch = None
+        self._intake.advance(part.next_offset, part.size_bytes)

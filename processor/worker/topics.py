@@ -19,7 +19,7 @@ _DAY_MS = 86_400_000
 
 class Topics:
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
-        self.tombstone_ms = 0  # How long the changelog keeps a deletion.
+        self.tombstone_ms: int | None = None  # How long the changelog keeps a deletion. None is for ever.
         self._settings = settings
         self._cluster = cluster
         self._internal = (settings.routing_topic, settings.changelog_topic)
@@ -82,4 +82,5 @@ class Topics:
                 raise Fatal(f"topic {topic} has cleanup.policy={policy}, which would drop records; {fix}")
             if "max.message.bytes" in wanted and int(size) < _BATCH_BYTES:
                 raise Fatal(f"topic {topic} has max.message.bytes={size}; set it to {_KAFKA_BATCH_BYTES} or more")
-        self.tombstone_ms = int(configs[self._settings.changelog_topic]["delete.retention.ms"])
+        kept_ms = int(configs[self._settings.changelog_topic].get("delete.retention.ms") or -1)
+        self.tombstone_ms = None if kept_ms < 0 else kept_ms

@@ -27,13 +27,13 @@ def after(owner, name):
 
 def remove_fencing():
     """Each process has transactional IDs of its own, so a new owner does not shut out the old one."""
-    from processor.worker.shard import Shard
+    from processor.worker.leader import Leader
 
     suffix = uuid.uuid4().hex[:6]
 
-    @after(Shard, "__init__")
-    def _(shard, _):
-        shard._transactional_id += f"-{suffix}"
+    @after(Leader, "__init__")
+    def _(leader, _):
+        leader._transactional_id += f"-{suffix}"
 
 
 def write_rocksdb_early():

@@ -163,6 +163,7 @@ def test_two_workers_may_share_a_data_directory(deployment):
     first = deployment.start_worker()
     deployment.send(*(result(homed(partition), "a", expected=2) for partition in (0, 1)))
     second = deployment.start_worker(data_dir=first.data_dir)
+    wait_until(lambda: list(first.data_dir.glob("*/worker-2/*.db")), "a directory of its own")
     assert first.stop() == 0
     deployment.send(*(result(homed(partition), "b") for partition in (0, 1)))
     assert len(deployment.outcomes(2)) == 2

@@ -1,6 +1,5 @@
 """processor/worker/patches leans on Faust's and aiokafka's internals. These fail when an upgrade moves one."""
 
-import asyncio
 import inspect
 import signal
 import struct
@@ -25,8 +24,6 @@ from processor.kafka.producer import Producer
 from processor.settings import Settings
 from processor.worker.app import create_app
 from processor.worker.patches import faust_parts
-from processor.worker.shard import Shard
-from processor.worker.worker import Worker
 
 PARTITION = Partition("topic", 0)
 TRANSACTIONAL, CONTROL = 0x10, 0x30
@@ -77,17 +74,6 @@ async def test_the_app_has_an_agent_and_a_rocksdb_table_that_refuses_the_unsafe_
     assert signal.getsignal(signal.SIGUSR2) == before
     with pytest.raises(TypeError, match="before the commit"):
         table[b"key"] = b"value"
-
-
-async def test_a_cancellation_that_leaks_into_a_shard_ends_the_worker(tmp_path, monkeypatch):
-    async def leak(_):
-        raise asyncio.CancelledError
-
-    monkeypatch.setattr(Shard, "run", leak)
-    worker = Worker(Settings(data_dir=tmp_path))
-    await worker._serve(Shard(worker, 3), None)
-    with pytest.raises(RuntimeError, match="leaked a cancellation into partition 3"):
-        worker.app.failed.result()
 
 
 def batch(base, values, attributes=0, producer=-1, last_delta=None):

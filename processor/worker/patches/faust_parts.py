@@ -6,7 +6,6 @@ Stock Faust writes RocksDB before the commit, sends outside the transaction, and
 
 import asyncio
 import logging
-import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import SimpleNamespace
@@ -151,9 +150,11 @@ class Table(faust.Table):  # type: ignore[type-arg]
     def forget_partition(self, partition: int) -> None:
         self._rocksdb._dbs.pop(partition, None)
 
-    def wipe_partition(self, partition: int) -> None:
-        self.forget_partition(partition)
-        shutil.rmtree(self._rocksdb.partition_path(partition))
+    def partition_path(self, partition: int) -> Path:
+        return Path(self._rocksdb.partition_path(partition))
+
+    def place(self, directory: Path) -> None:
+        self.app.conf.tabledir = directory
 
 
 class PassThrough(faust.Schema):  # type: ignore[type-arg]

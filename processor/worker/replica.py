@@ -1,0 +1,163 @@
+"""A replica: one partition of the changelog, followed into RocksDB. With no leader on it, it is a standby.
+
+Each write carries a mark of how far the disk has got, so a replica resumes wherever it was stopped, also inside a
+commit. Only `catch_up` after a fence leaves it on a commit's end, and only then is it read.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+
+from processor.kafka.batches import Slice
+from processor.kafka.errors import OutOfRange, Setback
+from processor.kafka.tasks import now_ms
+from processor.state import keys
+from processor.state.ledger import Commit
+from processor.state.position import Mark, Position, decode_position
+from processor.state.store import Changes, Store
+from processor.worker.changelog import Changelog, Extent
+from processor.worker.shared import Shared
+
+log = logging.getLogger(__name__)
+
+CAUGHT_UP_OFFSETS = 100_000  # Replayed in a few tenths of a second, and more than most commits hold.
+_GATHER_SECONDS = 0.05  # A standby that is up to date takes many small commits in one fetch.
+_SILENCE_MS = 10_000  # Longer than any poll.
+
+GiveWay = Callable[[float], Awaitable[None]]
+
+
+class _Foreign(Exception):
+    """The disk cannot be brought up to date from this changelog. The message says why."""
+
+
+class Replica:
+    def __init__(self, shared: Shared, number: int) -> None:
+        self.number = number
+        self.changelog = Changelog(shared, number)
+        self.offset = 0  # The next that the disk needs. Stays right while the store is closed.
+        self.behind: int | None = None  # Offsets to the changelog's end, as of the last fetch.
+        self._shared = shared
+        self._store: Store | None = None
+        self._mark: Mark | None = None
+        self._position: Position | None = None
+
+    @property
+    def caught_up(self) -> bool:
+        return self.behind is not None and self.behind <= CAUGHT_UP_OFFSETS
+
+    def open(self) -> Store:
+        if self._store is None:
+            self._store = store = self._shared.disk.open(self.number)
+            self._mark, self._position = store.mark(), store.position()
+            self.offset = self._mark.offset + 1 if self._mark else 0
+        return self._store
+
+    def close(self) -> None:
+        if self._store is not None:
+            self._shared.disk.close(self.number, self._store)
+        self._store = self.behind = None
+
+    def remove(self) -> None:
+        self.close()
+        self._shared.disk.remove(self.number)
+        self.offset = 0
+
+    def wipe(self, reason: object) -> None:
+        log.warning("Wiping the disk and restoring from the changelog: %s.", reason, extra={"partition": self.number})
+        self.remove()
+
+    def apply(self, commit: Commit, offset: int) -> None:
+        """Take a commit from the leader that wrote it, which saves reading it back. `offset` is that of its end."""
+        self._position = commit.position
+        self._write(commit.changes, Mark(offset, now_ms()), commit.timed)
+
+    async def catch_up(self, give_way: GiveWay = lambda _: asyncio.sleep(0)) -> Position | None:
+        """Replay the changelog to its present end. Returns its last position, or None if it has never had one."""
+        extent = await self.changelog.extent()
+        try:
+            await self._replay(self._resume_at(extent), extent.end, give_way)
+        except _Foreign as reason:
+            # The disk may be the only copy left, so it goes only once the changelog is known to be sound.
+            self.changelog.check_commits(extent, await self.changelog.last_position(extent))
+            self.wipe(reason)
+            await self._replay(self._resume_at(extent), extent.end, give_way)
+        self.changelog.check_commits(extent, self._position)
+        return self._position
+
+    async def stand_by(self) -> None:
+        """Follow the changelog until cancelled, in the time that the worker's leaders leave."""
+        budget = self._shared.budget
+        while True:
+            self.open()
+            async with budget.standbys_catching_up:  # Each holds two full fetches, so a few go at a time.
+                await self.catch_up(budget.give_way)
+            try:
+                await self._replay(self.offset, None, budget.give_way)
+            except _Foreign:
+                await asyncio.sleep(_GATHER_SECONDS)  # The next catch-up meets it again, and judges it.
+
+    def _resume_at(self, extent: Extent) -> int:
+        store = self.open()
+        if (mark := self._mark) is None:
+            if not store.is_empty():
+                raise _Foreign("it does not say how far it has got")
+            return extent.start
+        if not extent.start <= mark.offset < extent.end:
+            raise _Foreign("it belongs to another changelog")
+        if self._may_lack_deletions(now_ms() - mark.at_ms):
+            raise _Foreign("it is so old that the changelog may have dropped deletions that it lacks")
+        return mark.offset  # A position comes there or later, and shows whose changelog this is.
+
+    def _may_lack_deletions(self, away_ms: int) -> bool:
+        return (kept_ms := self._shared.topics.tombstone_ms) is not None and away_ms > kept_ms // 2
+
+    async def _replay(self, start: int, end: int | None, give_way: GiveWay) -> None:
+        """Read up to `end`. With None, read on for as long as the replica stays caught up."""
+        if end is not None:
+            self.behind = end - start
+            if start >= end:
+                return
+        held, heard_ms = self._position, now_ms()
+        try:
+            async with aclosing(self._shared.follow(self.changelog.partition, start)) as fetches:
+                async for fetched in fetches:
+                    if (silence_ms := now_ms() - heard_ms) > _SILENCE_MS and self._may_lack_deletions(silence_ms):
+                        raise Setback(f"{self.changelog.partition} was out of reach for {silence_ms // 1000} s")
+                    heard_ms, started = now_ms(), time.monotonic()
+                    for part in fetched.slices():
+                        self._take(part)
+                        self.behind = max(0, fetched.stable_end - part.next_offset)
+                        await give_way(time.monotonic() - started)
+                        started = time.monotonic()
+                    self.behind = max(0, fetched.stable_end - fetched.next_offset)
+                    if not self.behind and self._mark:
+                        self._write({}, Mark(self._mark.offset, heard_ms), [])
+                    if not self.caught_up if end is None else fetched.next_offset >= end:
+                        break
+                    if end is None and not self.behind:
+                        await asyncio.sleep(_GATHER_SECONDS)
+        except OutOfRange:
+            raise Setback(f"{self.changelog.partition} changed while it was read") from None
+        if end is not None and held is not None and self._position is held:
+            raise _Foreign("it belongs to another changelog")
+
+    def _take(self, part: Slice) -> None:
+        if not part.records:
+            return
+        changes: Changes = {record.key or b"": record.value for record in part.records}
+        if value := changes.get(keys.POSITION):
+            held, position = self._position, decode_position(value)
+            if held and (position.lineage != held.lineage or position.commits < held.commits):
+                raise _Foreign("it belongs to another changelog")
+            self._position = position
+        # A deletion that the disk lacks came after the last record, and was not dropped before a cold restore began.
+        last, now = part.records[-1], now_ms()
+        at_ms = max(self._mark.at_ms, min(last.timestamp, now)) if self._mark else now
+        self._write(changes, Mark(last.offset or 0, at_ms), list(keys.TIMED))
+
+    def _write(self, changes: Changes, mark: Mark, timed: list[bytes]) -> None:
+        self.open().apply(changes, mark, timed)
+        self._mark, self.offset = mark, mark.offset + 1
