@@ -15,6 +15,8 @@ from aiokafka.errors import KafkaConnectionError
 
 from processor.settings import Settings, SettingsError, read_secret
 
+TOKEN_REFUSED = "the broker refused the OAuth token; check its expiry, issuer and audience"
+
 _TOKEN_REQUEST_TIMEOUT_SECONDS = 10
 _TOKEN_LIFETIME_USED = 0.8
 
@@ -38,7 +40,7 @@ def connection_options(settings: Settings) -> dict[str, Any]:
 def check_token_accepted(client: AIOKafkaClient, settings: Settings) -> None:
     """Call after bootstrap: aiokafka misses a token's refusal, and takes the empty answer after it for the cluster."""
     if settings.sasl_mechanism == "OAUTHBEARER" and not client.cluster.brokers():
-        raise KafkaConnectionError("the broker refused the OAuth token; check its expiry, issuer and audience")
+        raise KafkaConnectionError(TOKEN_REFUSED)
 
 
 def _holds_no_login(record: logging.LogRecord) -> bool:

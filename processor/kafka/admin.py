@@ -33,7 +33,7 @@ class GroupOffset(NamedTuple):
 async def create_topic(cluster: Cluster, topic: str, partitions: int, config: dict[str, str]) -> None:
     wanted: list[object] = [(topic, partitions, _BROKERS_DEFAULT, [], list(config.items()))]
     [(_, code, reason)] = (
-        await cluster.send(None, CreateTopicsRequest(wanted, REQUEST_TIMEOUT_MS, False))
+        await cluster.send(cluster.controller, CreateTopicsRequest(wanted, REQUEST_TIMEOUT_MS, False))
     ).topic_errors
     if code in _DENIED:
         settings = "".join(f", {name}={value}" for name, value in config.items())
@@ -41,12 +41,12 @@ async def create_topic(cluster: Cluster, topic: str, partitions: int, config: di
             f"topic {topic} is missing and may not be created ({reason}); create it: {partitions} partitions{settings}"
         )
     if code not in (0, errors.TopicAlreadyExistsError.errno):
-        raise Setback(f"topic {topic} was not created ({reason})")
+        raise Setback(f"topic {topic} was not created ({reason})", "TopicMissing")
 
 
 async def grow_topic(cluster: Cluster, topic: str, partitions: int) -> None:
     request = CreatePartitionsRequest([(topic, (partitions, None))], REQUEST_TIMEOUT_MS, False)
-    [(_, code, _)] = (await cluster.send(None, request)).topic_errors
+    [(_, code, _)] = (await cluster.send(cluster.controller, request)).topic_errors
     if code in _DENIED:
         raise Fatal(f"topic {topic} has fewer partitions than the input and may not be grown; give it {partitions}")
     if code != errors.InvalidPartitionsError.errno:  # Another worker was first.
@@ -58,6 +58,17 @@ async def topic_configs(cluster: Cluster, topics: Iterable[str], names: list[str
     for code, _, _, topic, _ in answer.resources:
         cluster.check(code, f"the configuration of topic {topic}")
     return {topic: {name: value for name, value, *_ in entries} for *_, topic, entries in answer.resources}
+
+
+async def check_writable(cluster: Cluster) -> None:
+    """Raise a Setback that names a partition with no leader or too few replicas in sync, if a known topic has one."""
+    views = {topic: view for topic, view in (await cluster.describe(cluster.topics)).items() if view.partitions}
+    for topic, config in (await topic_configs(cluster, views, ["min.insync.replicas"])).items():
+        for partition in (Partition(topic, number) for number in views[topic].partitions):
+            leader, least = cluster.leader(partition), int(config.get("min.insync.replicas") or 1)
+            if leader.in_sync < min(least, leader.replicas):
+                cause = f"{partition} has {leader.in_sync} in-sync replicas, and min.insync.replicas={least}"
+                raise Setback(cause, "NotEnoughReplicas")
 
 
 async def group_offsets(cluster: Cluster, group: str, partitions: Iterable[Partition]) -> dict[Partition, GroupOffset]:

@@ -11,14 +11,15 @@ from aiokafka.record.default_records import DefaultRecordBatch
 from processor.kafka import awkward
 from processor.kafka.cluster import Partition
 from processor.kafka.errors import Fatal, Setback
+from processor.kafka.protocol import NO_EPOCH
 from processor.messages.records import Incoming
 
 SLICE_RECORDS = 512  # Few enough to stay in the processor's cache from parsing to counting.
 SLICE_BYTES = 1 << 20
 _EXPANDED_BYTES = 8 << 20
 
-# Base offset, length, magic, checksum, attributes, last offset delta, producer ID, record count.
-_HEADER = struct.Struct(">qi4xbIhi16xq6xi")
+# Base offset, length, leader epoch, magic, checksum, attributes, last offset delta, producer ID, record count.
+_HEADER = struct.Struct(">qiibIhi16xq6xi")
 _LENGTH_END, _CHECKED_FROM, _ATTRIBUTES_LOW = 12, 21, 22
 _CODEC, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
 
@@ -31,23 +32,32 @@ class Slice(NamedTuple):
 
 class Fetched:
     def __init__(
-        self, partition: Partition, offset: int, data: bytes, aborted: list[tuple[int, int]], stable_end: int
+        self,
+        partition: Partition,
+        offset: int,
+        data: bytes,
+        aborted: list[tuple[int, int]],
+        stable_end: int,
+        epoch: int = NO_EPOCH,
     ) -> None:
         self.stable_end = stable_end
         self.next_offset = offset
         self._partition = partition
         self._offset = offset
         self._batches: list[tuple[bytes, int, int, int]] = []
+        self._epochs = [(-1, epoch)]  # Each with the offset at which it starts.
 
         aborted = sorted(aborted, key=lambda transaction: -transaction[1])
         aborting, start = set(), 0
         while start + _HEADER.size <= len(data):
-            base, length, magic, checksum, attributes, last_delta, producer, count = _HEADER.unpack_from(data, start)
+            base, length, epoch, magic, checksum, attributes, last, producer, count = _HEADER.unpack_from(data, start)
             if magic != 2:
                 raise Fatal(f"{partition} holds records from before Kafka 0.11 at offset {base}; use a new topic")
             if (end := start + _LENGTH_END + length) > len(data):
                 break  # The broker cuts the last batch at the size asked for.
-            self.next_offset = base + last_delta + 1
+            self.next_offset = base + last + 1
+            if epoch != self._epochs[-1][1]:
+                self._epochs.append((base, epoch))
             while aborted and aborted[-1][1] < self.next_offset:
                 aborting.add(aborted.pop()[0])
             if attributes & _CONTROL:
@@ -55,9 +65,13 @@ class Fetched:
             elif count and not (attributes & _TRANSACTIONAL and producer in aborting):
                 batch = data[start:end]
                 if google_crc32c.value(batch[_CHECKED_FROM:]) != checksum:  # Ten times as fast as aiokafka's.
-                    raise Setback(f"the batch at offset {base} of {partition} fails its checksum")
+                    raise Setback(f"the batch at offset {base} of {partition} fails its checksum", "CorruptBatch")
                 self._batches.append((batch, attributes & _CODEC, count, base))
             start = end
+
+    def epoch_before(self, offset: int) -> int:
+        """The leader epoch to give to `follow` with this offset, such as a slice's next one."""
+        return next(epoch for start, epoch in reversed(self._epochs) if start < offset)
 
     def slices(self) -> Iterator[Slice]:
         records: list[Incoming] = []

@@ -1,37 +1,29 @@
-"""Kafka requests over aiokafka's connections, with no retry of their own: the caller knows what is safe to repeat."""
+"""Who leads and coordinates what. No request is retried here: the caller knows what is safe to repeat."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from aiokafka import TopicPartition, errors
-from aiokafka.client import AIOKafkaClient
+from aiokafka import errors
 from aiokafka.protocol.coordination import FindCoordinatorRequest
-from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from processor.connection import check_token_accepted, connection_options
-from processor.kafka.errors import Fatal, Setback
+from processor.kafka.brokers import CONTROL, Brokers, silence
+from processor.kafka.errors import Fatal, Recreated, Setback, refusal
+from processor.kafka.link import Address
+from processor.kafka.protocol import NO_EPOCH, MetadataRequest
+from processor.kafka.tasks import persist, wait_for
 from processor.settings import Settings
 
 REQUEST_TIMEOUT_MS = 15_000
 METADATA_AGE_MS = 10_000
 GROUP, TRANSACTION = 0, 1
 _EARLIEST, _LATEST = -2, -1
-
-_ACL_FIX = "grant the ACLs in docs/security.md"
-_FIXES = {
-    errors.TopicAuthorizationFailedError: _ACL_FIX,
-    errors.GroupAuthorizationFailedError: _ACL_FIX,
-    errors.ClusterAuthorizationFailedError: _ACL_FIX,
-    errors.TransactionalIdAuthorizationFailed: _ACL_FIX,
-    errors.MessageSizeTooLargeError: "set the topic's max.message.bytes to 1048588 or more",
-    errors.RecordListTooLargeError: "set the topic's segment.bytes to 1048588 or more",
-    errors.InvalidTransactionTimeout: "set the brokers' transaction.max.timeout.ms to 30000 or more",
-    errors.InvalidSessionTimeoutError: "set session_timeout_seconds within the brokers' group.*.session.timeout.ms",
-    errors.InconsistentGroupProtocolError: "another program uses this consumer group; choose another app_id",
-}
+_INSPECTION_SECONDS = 0.5
+_REFRESH_GAP_SECONDS = 0.1
+_MISSING = errors.UnknownTopicOrPartitionError.errno
 
 
 class Partition(NamedTuple):
@@ -42,6 +34,19 @@ class Partition(NamedTuple):
         return f"{self.topic}[{self.number}]"
 
 
+class Leadership(NamedTuple):
+    node: int
+    epoch: int
+    in_sync: int
+    replicas: int
+
+
+class TopicView(NamedTuple):
+    error_code: int
+    id: str | None
+    partitions: dict[int, Leadership]
+
+
 def by_topic(rows: Iterable[tuple[Partition, tuple[Any, ...]]]) -> list[tuple[str, list[tuple[Any, ...]]]]:
     """Rows of a request, grouped as the protocol wants them."""
     topics = defaultdict(list)
@@ -50,84 +55,126 @@ def by_topic(rows: Iterable[tuple[Partition, tuple[Any, ...]]]) -> list[tuple[st
     return list(topics.items())
 
 
-def failure(error: type[Exception], subject: object) -> Fatal | Setback:
-    if fix := _FIXES.get(error):
-        return Fatal(f"Kafka answered {error.__name__} for {subject}; {fix}")
-    return Setback(f"Kafka answered {error.__name__} for {subject}")
-
-
 class Cluster:
-    """A broker answers one request at a time on a connection, so each `lane` has connections of its own."""
-
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._brokers = settings.brokers
-        self._client = AIOKafkaClient(
-            client_id=settings.app_id,
-            request_timeout_ms=REQUEST_TIMEOUT_MS,
-            metadata_max_age_ms=METADATA_AGE_MS,
-            **connection_options(settings),
-        )
+        self.brokers = Brokers(settings)
+        self.controller: int | None = None
+        self.topics: dict[str, TopicView] = {}  # Each that was ever asked about, and is kept fresh from then on.
         self._coordinators: dict[tuple[int, str], int] = {}
+        self._doubted = asyncio.Event()
+        self._upkeep: list[asyncio.Task[None]] = []
 
     async def connect(self) -> None:
+        self._upkeep = self._upkeep or [asyncio.create_task(self._inspect())]
         try:
-            await self._client.bootstrap()
-            check_token_accepted(self._client, self._settings)
-        except (errors.KafkaError, OSError) as error:
-            fix = "check the brokers and security settings"
-            raise Setback(f"no broker answers at {self._brokers} ({error}); {fix}") from error
+            await self.describe([])
+        except Setback as setback:
+            raise Setback(f"{setback}; check the brokers and security settings", setback.cause) from None
+        self._upkeep[1:] = self._upkeep[1:] or [asyncio.create_task(self._refresh())]
 
     async def close(self) -> None:
-        await self._client.close()
+        for task in self._upkeep:
+            task.cancel()
+        await asyncio.gather(*self._upkeep, return_exceptions=True)
+        self.brokers.close()
 
     def close_lane(self, lane: Hashable) -> None:
-        for key in [key for key in self._client._conns if key[1] == lane]:
-            self._client._conns.pop(key).close()
+        self.brokers.close_lane(lane)
 
-    async def track(self, topics: Iterable[str]) -> None:
-        """Keep these topics' leaders known. They must exist: asking for them lets a broker create them."""
-        await self._client.set_topics(list(topics))
+    async def _inspect(self) -> None:
+        while True:
+            await asyncio.sleep(_INSPECTION_SECONDS)
+            if self.brokers.inspect(REQUEST_TIMEOUT_MS / 1000):
+                self._doubt()  # So the wait for a silent broker ends as soon as Kafka has moved its partitions.
 
-    async def send(self, node: int | None, request: object, lane: Hashable = "control") -> Any:
-        """Send to a broker, or to any for None."""
+    async def _refresh(self) -> None:
+        while True:
+            await wait_for(self._doubted, METADATA_AGE_MS / 1000)
+            with suppress(Fatal):  # The work that needs this broker meets the same error.
+                await persist("reach Kafka", lambda: self.describe(self.topics))
+            await asyncio.sleep(_REFRESH_GAP_SECONDS)
+
+    def _doubt(self) -> None:
+        self._coordinators.clear()
+        self._doubted.set()
+
+    async def send(
+        self,
+        node: int | None,
+        request: object,
+        lane: Hashable = CONTROL,
+        wait_seconds: float = 0,
+        timeout_seconds: float | None = None,
+    ) -> Any:
+        """Send to a broker, which may hold its answer back for `wait_seconds`. For None, to one or more of any.
+
+        With `timeout_seconds`, it gives up sooner than usual, and closes the lane.
+        """
+        if node is None:
+            return await self.brokers.ask_any(request)
         try:
-            return await self._client.send(
-                self._client.get_random_node() if node is None else node, request, group=lane
-            )
-        except (errors.KafkaError, OSError) as error:
+            if (address := self.brokers.addresses.get(node)) is None:
+                raise Setback(f"broker {node} is not in the cluster", "BrokerGone")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout_seconds):
+                    return await self.brokers.ask(address, request, lane, wait_seconds)
+            self.close_lane(lane)
+            raise silence(address)
+        except Setback:
             self._doubt()
-            raise Setback(f"a broker of {self._brokers} does not answer ({type(error).__name__})") from error
+            raise
 
     def check(self, code: int, subject: object) -> None:
         if code:
             self._doubt()
-            raise failure(errors.for_code(code), subject)
+            raise refusal(code, subject)
 
-    def _doubt(self) -> None:
-        self._coordinators.clear()
-        self._client.force_metadata_update()
+    async def describe(self, topics: Iterable[str], node: int | None = None) -> dict[str, TopicView]:
+        """Fresh from a broker."""
+        answer = (await self.send(node, MetadataRequest(list(topics)))).to_object()
+        if brokers := {each["node_id"]: Address(each["host"], each["port"]) for each in answer["brokers"]}:
+            self.brokers.update(brokers)
+        self.controller = answer["controller_id"] if answer["controller_id"] in brokers else None
+        views = {each["topic"]: _view(each, self.topics.get(each["topic"])) for each in answer["topics"]}
+        self.topics |= views
+        return views
 
-    def leader(self, partition: Partition) -> int:
-        node = self._client.cluster.leader_for_partition(TopicPartition(*partition))
-        if node is None or node < 0:
-            self._doubt()
-            raise Setback(f"{partition} has no leader")
-        return int(node)
-
-    def known_partitions(self, topic: str) -> int:
-        if not (partitions := self._client.cluster.partitions_for_topic(topic)):
-            self._doubt()
-            raise Setback(f"topic {topic} is missing")
-        return len(partitions)
+    async def track(self, topics: Iterable[str]) -> None:
+        """Keep these topics' leaders known."""
+        await self.describe(topics)
 
     async def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
         """Fresh from a broker; 0 for a topic that does not exist."""
-        answer = await self.send(None, MetadataRequest(list(topics), allow_auto_topic_creation=False))
-        for code, topic, *_ in answer.topics:
-            if code != errors.UnknownTopicOrPartitionError.errno:
-                self.check(code, f"topic {topic}")
-        return {topic: len(partitions) for _, topic, _, partitions in answer.topics}
+        views = await self.describe(topics)
+        for topic, view in views.items():
+            if view.error_code != _MISSING:
+                self.check(view.error_code, f"topic {topic}")
+        return {topic: len(view.partitions) for topic, view in views.items()}
+
+    async def topic_ids(self, topics: Iterable[str]) -> dict[str, str | None]:
+        """Fresh from a broker; None from one that has no topic IDs. A missing topic is a Setback."""
+        return {topic: self.topic(topic).id for topic in await self.describe(topics)}
+
+    def topic(self, topic: str, topic_id: str | None = None) -> TopicView:
+        """As last heard. Raises Recreated if it has another ID than the one given."""
+        view = self.topics.setdefault(topic, TopicView(_MISSING, None, {}))
+        if view.error_code == _MISSING:
+            self._doubt()
+            raise Setback(f"topic {topic} is missing", "TopicMissing")
+        self.check(view.error_code, f"topic {topic}")
+        if topic_id and view.id and view.id != topic_id:
+            raise Recreated(topic)
+        return view
+
+    def known_partitions(self, topic: str) -> int:
+        return len(self.topic(topic).partitions)
+
+    def leader(self, partition: Partition, topic_id: str | None = None) -> Leadership:
+        leadership = self.topic(partition.topic, topic_id).partitions.get(partition.number)
+        if leadership is None or leadership.node < 0:
+            self._doubt()
+            raise Setback(f"{partition} has no leader", "NoLeader")
+        return leadership
 
     async def coordinator(self, kind: int, key: str) -> int:
         if (node := self._coordinators.get((kind, key))) is None:
@@ -146,7 +193,7 @@ class Cluster:
     async def _offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
         leaders = defaultdict(list)
         for partition in partitions:
-            leaders[self.leader(partition)].append((partition, (which,)))
+            leaders[self.leader(partition).node].append((partition, (which,)))
         requests = [self.send(node, OffsetRequest(-1, 0, by_topic(rows))) for node, rows in leaders.items()]
         offsets = {}
         for answer in await asyncio.gather(*requests):
@@ -155,3 +202,18 @@ class Cluster:
                     self.check(code, Partition(topic, number))
                     offsets[Partition(topic, number)] = offset
         return offsets
+
+
+def _view(topic: dict[str, Any], before: TopicView | None) -> TopicView:
+    partitions = {
+        row["partition"]: Leadership(
+            row["leader"], row.get("leader_epoch", NO_EPOCH), len(row["isr"]), len(row["replicas"])
+        )
+        for row in topic["partitions"]
+    }
+    view = TopicView(topic["error_code"], topic.get("topic_id"), partitions)
+    if before and view.id and view.id == before.id:  # A broker may be behind with the news.
+        for number, known in before.partitions.items():
+            if number not in partitions or partitions[number].epoch < known.epoch:
+                partitions[number] = known
+    return view

@@ -1,11 +1,12 @@
 """A throw-away KRaft cluster: every node is a broker and a controller."""
 
 import base64
+import signal
 import subprocess
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -133,6 +134,27 @@ class LocalKafka:
             self.processes[node].kill()
             self.processes[node].wait()
 
+    def pause(self, *nodes: int) -> None:
+        """Stops the nodes with SIGSTOP. Their connections stay open, and nothing answers."""
+        for node in nodes:
+            self.processes[node].send_signal(signal.SIGSTOP)
+
+    def resume(self, *nodes: int) -> None:
+        for node in nodes:
+            self.processes[node].send_signal(signal.SIGCONT)
+
+    def move(self, listener: str, ports: Sequence[int]) -> None:
+        """Gives the listener's clients other ports, one for each node, from each node's next start.
+
+        For a listener behind a proxy, these are the advertised ports. For any other, the nodes listen there.
+        """
+        if self._listeners[listener].advertised_ports:
+            self._listeners[listener] = replace(self._listeners[listener], advertised_ports=ports)
+        else:
+            self.ports[listener] = list(ports)
+        for node in self.nodes:
+            self._configure(node)
+
     def is_running(self, node: int) -> bool:
         return node in self.processes and self.processes[node].poll() is None
 
@@ -148,13 +170,16 @@ class LocalKafka:
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         runs = []
         for node in self.nodes:
-            config = self._file(node, "properties")
-            config.write_text("".join(f"{key}={value}\n" for key, value in self._config(node).items()))
-            arguments = [f"--cluster-id={cluster_id}", f"--config={config}", *self._format_arguments]
+            arguments = [f"--cluster-id={cluster_id}", f"--config={self._configure(node)}", *self._format_arguments]
             runs.append(self._run(node, "kafka.tools.StorageTool", "format", *arguments))
         for node, run in enumerate(runs):
             if run.wait() != 0:
                 raise self.failure(node, "could not format its storage")
+
+    def _configure(self, node: int) -> Path:
+        path = self._file(node, "properties")
+        path.write_text("".join(f"{key}={value}\n" for key, value in self._config(node).items()))
+        return path
 
     def _config(self, node: int) -> dict[str, object]:
         replicas = min(len(self.nodes), 3)

@@ -31,6 +31,8 @@ class _Repeats(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         if not logging.WARNING <= record.levelno < logging.CRITICAL or getattr(record, "partition", None) is not None:
             return True
+        if hasattr(record, "cause"):  # A stall keeps its own pace, and one must not hide another.
+            return True
         place, now = (record.pathname, record.lineno), time.monotonic()
         if now < self._next_at.get(place, 0):
             return False

@@ -21,8 +21,8 @@ from mode import CrashingSupervisor, Service
 
 from processor.connection import connection_options
 from processor.kafka.admin import Membership
-from processor.kafka.cluster import METADATA_AGE_MS, REQUEST_TIMEOUT_MS, failure
-from processor.kafka.errors import Fatal
+from processor.kafka.cluster import METADATA_AGE_MS, REQUEST_TIMEOUT_MS
+from processor.kafka.errors import Fatal, failure
 from processor.settings import Settings
 
 log = logging.getLogger("processor.worker.group")  # Faust's services log under this module's name.
