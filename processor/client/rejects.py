@@ -1,17 +1,12 @@
 """A record of the rejects topic, with its headers read."""
 
-from contextlib import suppress
 from typing import Self
 
 from aiokafka import ConsumerRecord
-from msgspec import Struct, json
+from msgspec import Struct
 
-from processor.messages.inputs import Id
+from processor.messages.decoding import named_parent
 from processor.messages.refusals import HEADER_PREFIX
-
-
-class _Stated(Struct):
-    parent_id: Id
 
 
 class Reject(Struct):
@@ -28,9 +23,7 @@ class Reject(Struct):
     @property
     def parent_id(self) -> str | None:
         """The parent that the value names, or else the key, as far as either can be read."""
-        with suppress(ValueError, RecursionError):
-            return str(json.decode(self.value or b"", type=_Stated).parent_id)
-        return self.key.decode(errors="backslashreplace") if self.key else None
+        return named_parent(self.key, self.value) or (self.key.decode(errors="backslashreplace") if self.key else None)
 
     @classmethod
     def from_record(cls, record: ConsumerRecord) -> Self:

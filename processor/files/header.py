@@ -9,6 +9,7 @@ from typing import get_args
 from processor.files.batch import FileError
 from processor.messages.inputs import Message
 from processor.messages.refusals import shown
+from processor.messages.spellings import squeezed
 
 _DELIMITERS = ",;\t|"
 _NEAR = 0.85
@@ -17,8 +18,8 @@ COLUMNS = 1000
 
 
 def _squeezed(heading: str) -> str:
-    """Parent ID, parentId and PARENT_ID are one heading. A remark in brackets is no part of it."""
-    return re.sub(r"[\W_]+", "", heading.partition("(")[0]).casefold()
+    """A remark in brackets is no part of a heading."""
+    return squeezed(heading.partition("(")[0])
 
 
 _FIELDS = {_squeezed(name): name for kind in get_args(Message) for name in kind.__struct_fields__}

@@ -121,10 +121,11 @@ class Table:
         if not text.isascii() and _UNDECODED.search(text):
             for field, column in columns.items():
                 columns[field] = _or_empty(values.each(partial(self._decoded, field), column, refusals))
-        if values.may_be_disguised(text):
-            for field in _IDS:
-                if field in columns and values.may_be_disguised("".join(columns[field])):
-                    columns[field] = _or_empty(values.each(partial(values.identifier, field), columns[field], refusals))
+        if "NULL" in text or "\\N" in text:
+            columns = {field: values.without_nulls(column) for field, column in columns.items()}
+        for field in _IDS:
+            if field in columns and values.may_be_disguised(columns[field]):
+                columns[field] = _or_empty(values.each(partial(values.identifier, field), columns[field], refusals))
         cells: dict[str, list[Any]] = {field: columns[field] for field in self._fields}
         for field in filter(self._converters.__contains__, self._fields):
             cells[field] = values.each(self._converters[field], cells[field], refusals)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from processor.files.batch import ReadOptions, Stamp
+from processor.messages.keys import NO_VALUE
 from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.times import LATEST_MS, to_ms
 
@@ -27,6 +28,10 @@ _DAY_CHARACTERS = len("2027-01-02")
 _PLAIN = re.compile(r"([0-9]+)(?:[.,]([0-9]+))?")
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}([.,'\u2019\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _SCIENTIFIC = re.compile(r"[0-9]+(?:[.,][0-9]+)?[Ee]\+[0-9]+")
+_WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)[.,]0+|-?[1-9]\.[0-9]+E[0-9]+")  # The second is Java's, and Spark's.
+_FLOAT_ENDS = re.compile(r"\.0+\n"), re.compile(r",0+\n"), re.compile(r"\.[0-9]+E")
+_NO_ID = NO_VALUE | dict.fromkeys(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"), "a spreadsheet's error")
+_NULLS = frozenset({"NULL", "\\N"})
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 
 
@@ -145,9 +150,17 @@ def number(field: str, whole: bool, delimiter: str, text: str) -> str:
     return f"{units}.{decimals}" if decimals and decimals.strip("0") else units
 
 
-def may_be_disguised(ids: str) -> bool:
-    """Whether `identifier` could change or refuse any of the IDs in this text."""
-    return "+" in ids or "=" in ids
+def without_nulls(column: list[str]) -> list[str]:
+    """A database writes its missing value as a word."""
+    return ["" if cell in _NULLS else cell for cell in column]
+
+
+def may_be_disguised(ids: Sequence[str]) -> bool:
+    """Whether `identifier` could change or refuse any of these IDs."""
+    text = "\n".join(ids) + "\n"
+    if "+" in text or "=" in text or (any(word in text for word in _NO_ID) and not _NO_ID.keys().isdisjoint(ids)):
+        return True
+    return ("." in text or "," in text) and any(end.search(text) for end in _FLOAT_ENDS)
 
 
 def identifier(field: str, text: str) -> str:
@@ -155,4 +168,9 @@ def identifier(field: str, text: str) -> str:
     if _SCIENTIFIC.fullmatch(text):
         fix = ", a long number that a spreadsheet has rounded; import the column as text and save the file again"
         raise _malformed(field, text, fix)
+    if _WHOLE_FLOAT.fullmatch(text):
+        cause = ", a whole number that a data frame or spreadsheet has made a decimal"
+        raise _malformed(field, text, f'{cause}; write the column as text or integers, or ="{text}" if that is the ID')
+    if text in _NO_ID:
+        raise _malformed(field, text, f', {_NO_ID[text]}; leave the cell empty, or write ="{text}" if that is the ID')
     return formula[1] if (formula := _TEXT_FORMULA.fullmatch(text)) else text

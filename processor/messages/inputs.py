@@ -15,7 +15,7 @@ def _quotable(kind: str, pattern: str = r"^\d+(\.\d+)?([eE][+-]?\d+)?$", **bound
 
 
 Id = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": limits.ID_BYTES})] | int
-ParentId = Annotated[Id | None, Meta(description="Needed when the record has no key. Must agree with the key.")]
+ParentId = Annotated[Id | None, Meta(description="Names the parent. Without it, the record's key does.")]
 ChildId = Annotated[Id, Meta(description='Unique within the parent. 7 and "7" are the same ID.')]
 Count = Annotated[int, Meta(ge=0), _quotable("integer", maximum=limits.CHILDREN)]
 Percentage = Annotated[Decimal, _quotable("number", minimum=0, maximum=100)]
@@ -43,13 +43,18 @@ class Terms(Struct, kw_only=True, omit_defaults=True, gc=False):
     numbered_from: Annotated[FirstNumber | None, Meta(description="Child IDs count up from this number.")] = None
 
 
-class Result(Terms, kw_only=True):
-    """One child's result. Other fields are ignored."""
+# `decoding` judges the other fields' names before it passes over them.
+class Result(Terms, kw_only=True, forbid_unknown_fields=True):
+    """One child's result. Other fields are ignored, but another spelling of a term is refused."""
 
     child_id: ChildId
     status: Annotated[str, Meta(description="success, failure, pending or a word from the settings, in any case.")]
     reason: Reason = None
     type: Literal["result"] | None = None
+
+
+class ResultWithExtras(Result, kw_only=True):
+    """A result as it was decoded, with fields that mean nothing to the rules."""
 
 
 class SuccessWithErrors(Result, kw_only=True):

@@ -45,6 +45,8 @@ def _schema(kind: type) -> Json:
     plain = msgspec.defstruct(kind.__name__, raw, bases=(kind,), namespace={"__doc__": kind.__doc__}, kw_only=True)
     _, parts = msgspec.json.schema_components([plain], ref_template="#/definitions/{name}")
     schema = {"$schema": _DRAFT, **parts.pop(kind.__name__)}
+    if kind is Result:
+        del schema["additionalProperties"]
     if pairs := [pair for pair in _EXCLUSIVE if schema["properties"].keys() >= set(pair)]:
         schema["allOf"] = [{"anyOf": [{"properties": {term: {"type": "null"}}} for term in pair]} for pair in pairs]
     whole: Json = cleaned(schema | ({"definitions": parts} if parts else {}))

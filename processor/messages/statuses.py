@@ -46,7 +46,7 @@ def status_words(
 
 
 def status_of(word: str, words: dict[str, Status]) -> Status:
-    if status := words.get(word.lower()):
+    if status := words.get(word.strip().lower()):
         return status
     raise Refusal(
         Code.MALFORMED,

@@ -24,6 +24,7 @@ from processor.messages.inputs import (
     ResolveRemaining,
     Result,
     Results,
+    ResultWithExtras,
     SuccessWithErrors,
     checked_id,
     kept_reason,
@@ -81,7 +82,7 @@ class Engine:
             parent = parents.get(parent_id)
             try:
                 # Only a record that may set terms or create a parent needs a draft that can be undone.
-                if type(message) is not Result:
+                if type(message) is not Result and not isinstance(message, ResultWithExtras):
                     self._apply(parent_id, parent, message, record, False)
                     continue
                 if (

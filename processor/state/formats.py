@@ -57,8 +57,9 @@ def parcels(records: list[Record]) -> Iterator[bytes]:
         del value
         for start in range(0, len(records), size):
             yield from parcels(records[start : start + size])
-    else:  # A valid key and value always fit. Headers matter only to a reject, so they give way.
+    else:  # A valid value always fits. Headers, and a key too long to name the parent, matter only to a reject.
         [record] = records
+        record = msgspec.structs.replace(record, key=record.key and record.key[: limits.KEY_BYTES])
         room_bytes = limits.SENT_RECORD_BYTES - len(record.key or b"") - len(record.value or b"") - 256
         headers = fit_headers(record.headers, room_bytes)
         yield encode(_Parcel(VERSION, [msgspec.structs.replace(record, headers=headers)]))

@@ -20,6 +20,7 @@ _WRONG_TERMS = [
     *({"children": names} for names in ([], ["c0", "stranger"], ["stranger", "other", "third"], [""])),
     *({"reports_to": name} for name in ("top", "a", 7, "")),
     {"expeted": 3},
+    {"thresholdPercentage": 50},
 ]
 _NOT_MESSAGES = ["", "{", "[]", "{}", '{"type": "other"}', '{"child_id": "c0", "status": "skipped"}']
 
@@ -66,13 +67,13 @@ class _Story:
         reason = {"reason": rng.choice([None, None, "AC04", 17, "é" * 1001])}
         if kind == "result":
             child, fails = self._child()
-            words = ["pending"] + (["failure", "FAILED"] if fails else ["success", "Succeeded"]) * 6
+            words = ["pending"] + (["failure", "FAILED"] if fails else ["success", " Succeeded "]) * 6
             terms = self._terms(now_ms, rng.choice([0, 0, 0, 0.4]))
             return {"child_id": child, "status": rng.choice(words), **reason, **terms}
         if kind == "register":
             return {"type": kind, **self._terms(now_ms, rng.choice([0.3, 0.7, 1]))}
         if kind == "cancel":
-            return {"type": kind, **reason}
+            return {"type": " Cancel", **reason}
         lists = {"succeeded": [], "failed": []}
         for _ in range(rng.randint(0, 2 + len(self.children) // (2 if kind == "results" else 6))):
             child, fails = self._child()
@@ -115,8 +116,8 @@ def random_log(rng):
             at_ms = now_ms + rng.randint(0, 4) * TICK_MS
             stated = 7 if story.name == "7" else story.name
             quoted = json.dumps(story.name, ensure_ascii=False)
-            addresses = [(story.name, None), (None, stated), (story.name, stated), (quoted, stated)]
-            key, parent_id = rng.choice(addresses * 20 + [(None, None), ("other", stated)])
+            addresses = [(story.name, None), (None, stated), ("other", stated), (quoted, None)]
+            key, parent_id = rng.choice(addresses * 20 + [(None, None), ("null", None)])
             value = json.dumps({"parent_id": parent_id, **story.message(at_ms)})
             records.append((key, rng.choice(_NOT_MESSAGES) if rng.random() < 0.01 else value, at_ms))
         now_ms += rng.choice([0, 1, 2, 4, 8, 20]) * TICK_MS

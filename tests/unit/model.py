@@ -55,6 +55,13 @@ def read_id(value):
     return str(value)
 
 
+def read_key(key):
+    need(key is not None)
+    text = json.loads(key) if key.startswith('"') else key
+    need(text != "null" and all(char >= " " for char in text))
+    return text
+
+
 def read_number(value):
     try:
         need(type(value) in (str, int, Fraction))
@@ -227,8 +234,9 @@ class Model:
                 raise Refused("malformed") from None
             need(type(message) is dict)
             message = {name: given for name, given in message.items() if given is not None}
-            parent_id = read_id(message.pop("parent_id", key))
-            need(key in (None, parent_id, json.dumps(parent_id, ensure_ascii=False)))
+            parent_id = read_id(message.pop("parent_id") if "parent_id" in message else read_key(key))
+            for name in message.keys() - TERMS:
+                need(name.lower().replace("_", "") not in {term.replace("_", "") for term in TERMS})
             self.apply(parent_id, message, now, source)
         except Refused as refusal:
             self.rejects.append((source, str(refusal)))
@@ -266,9 +274,9 @@ class Model:
                 self.reached.add("dropped parent")
 
     def apply(self, parent_id, message, now, source, errors_below=False):
-        kind = message.pop("type", "result")
+        kind = message.pop("type", "result").strip().lower()
         need(kind == "result" or (kind in FIELDS and message.keys() <= FIELDS[kind]))
-        status = WORDS.get(str(message.get("status")).lower())
+        status = WORDS.get(str(message.get("status")).strip().lower())
         if kind == "result":
             need(status)
             message = {name: given for name, given in message.items() if name not in ("children", "metadata")}

@@ -20,6 +20,7 @@ from processor.state import formats
 from tests.unit.check import Check, register, result
 from tests.unit.logs import START_MS, random_log, seeded
 from tests.unit.model import FIELDS
+from tests.unit.plain import plain
 
 SEEDS = range(int(os.environ.get("FUZZ_SEEDS", 60)))
 MB = 1_000_000
@@ -53,14 +54,14 @@ RECORDS = {
     "no key and no parent_id": (None, GOOD, "malformed"),
     "a key that is not UTF-8": (b"\xff\xfe", GOOD, "malformed"),
     "a surrogate in the key": (b"\xed\xa0\x80", GOOD, "malformed"),
-    "a key that disagrees": (b"p", b'{"type":"cancel","parent_id":"q"}', "malformed"),
+    "a key that disagrees": (b"p", b'{"type":"cancel","parent_id":"q"}', None),
     "a quoted key": (b'"p"', b'{"type":"cancel","parent_id":"p"}', None),
     "a key for an integer": (b"7", b'{"type":"cancel","parent_id":7}', None),
     "an empty key": (b"", b'{"type":"cancel","parent_id":"p"}', None),
     "the longest key": (b"k" * 256, GOOD, None),
     "a longer key": (b"k" * 257, GOOD, "too_large"),
     "a key of megabytes": (b"k" * 3 * MB, GOOD, "too_large"),
-    "NUL in IDs": (b"p\0", child(rb'"\u0000"'), None),
+    "NUL in IDs": (b"p", child(rb'"\u0000","parent_id":"p\u0000"'), None),
     "an ID that is not UTF-8": (b"p", child(b'"\xff"'), "malformed"),
     "a lone surrogate": (b"p", child(rb'"\ud800"'), "malformed"),
     "a fraction as an ID": (b"p", child(b"1.5"), "malformed"),
@@ -180,7 +181,7 @@ def fuzzed(rng, log):
 
 def comparable(parent_ids, messages):
     return [
-        (name, str(each) if type(each) is Refusal else repr(type(each)))
+        (name, str(each) if type(each) is Refusal else repr(type(plain(each))))
         for name, each in zip(parent_ids, messages, strict=True)
     ]
 

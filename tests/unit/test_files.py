@@ -12,6 +12,7 @@ import pytest
 
 from processor.files import FileError, ReadOptions, read, text, values
 from processor.messages.refusals import Refusal
+from tests.unit.plain import plain
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 CSV = (EXAMPLES / "payments.csv").read_text("utf-8")
@@ -34,7 +35,7 @@ def entries(content, **options):
 
 def meaning(content, **options):
     """Times and messages, with a deadline in one spelling."""
-    found = [(record.timestamp, parent, message) for record, parent, message in entries(content, **options)]
+    found = [(record.timestamp, parent, plain(message)) for record, parent, message in entries(content, **options)]
     for _, _, message in found:
         if getattr(message, "deadline", None):
             message.deadline = message.deadline.replace(".000", "")

@@ -16,6 +16,7 @@ from processor.messages.records import Record
 from processor.messages.refusals import Refusal
 from processor.messages.times import LATEST_MS, from_ms
 from processor.rules import Simulator
+from tests.unit.plain import plain
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "400"))
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -50,7 +51,7 @@ def read_all(data):
     try:
         for batch in read(io.BytesIO(data), start_ms=0):
             for (record, parent, message), value in zip(batch.entries(), batch.values, strict=True):
-                entries.append((msgspec.structs.replace(record, value=value), parent, message))
+                entries.append((msgspec.structs.replace(record, value=value), parent, plain(message)))
     except FileError as error:
         return entries, str(error).partition(":")[0]
     return entries, None
@@ -74,7 +75,9 @@ def test_a_damaged_file_gives_messages_refusals_or_one_file_error(sample, monkey
         sent = [Record(parent.encode(), record.value, 0, 0, 0) for record, parent, _ in taken]
         parent_ids, messages = decode(sent)
         assert parent_ids == [parent for _, parent, _ in taken], data
-        assert msgspec.json.encode(messages) == msgspec.json.encode([message for _, _, message in taken]), data
+        assert msgspec.json.encode(list(map(plain, messages))) == msgspec.json.encode(
+            [message for _, _, message in taken]
+        ), data
 
         simulator = Simulator()
         simulator.fold(entries)
