@@ -14,10 +14,11 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml.ElementTree import parse
 
+from processor.messages.limits import REASON_CHARACTERS
 from processor.messages.statuses import FAILURE, PENDING, PRESETS, SUCCESS, Status
 
 Message = dict[str, Any]
-RESULTS_PER_MESSAGE = 5000  # Well within a record, as IDs have at most 35 characters.
+LIST_BYTES = 500_000  # Well within a record.
 
 
 @dataclass
@@ -25,8 +26,11 @@ class Group:
     """A file or a batch: what the original and the report say about its transactions."""
 
     size: int | None = None
-    children: dict[str, None] | None = None
+    children: list[str] = field(default_factory=list)  # Only the original has them all.
+    # The child that each of the original's IDs stands for, or None where several share it.
+    by_id: dict[tuple[str, str], str | None] = field(default_factory=dict)
     results: dict[str, tuple[Status, str | None]] = field(default_factory=dict)
+    unidentified: list[Status] = field(default_factory=list)  # Of lines that could be about several transactions.
     code: str | None = None
     reason: str | None = None
     rest: Status = PENDING  # Of the transactions that the report does not list.
@@ -41,10 +45,48 @@ def text(element: Element, path: str) -> str | None:
     return next((found.text.strip() for found in find(element, path) if found.text and found.text.strip()), None)
 
 
-def reference(element: Element, prefix: str) -> str | None:
-    """The instruction ID comes second: it is optional, and repeats in real reports."""
-    end_to_end = text(element, prefix + "EndToEndId")
-    return end_to_end if end_to_end not in (None, "NOTPROVIDED") else text(element, prefix + "InstrId")
+def ids_of(element: Element, prefix: str) -> list[tuple[str, str]]:
+    """A transaction's IDs, the best first. The instruction ID is optional, and repeats in real reports."""
+    found = ((tag, text(element, prefix + tag)) for tag in ("EndToEndId", "InstrId", "UETR"))
+    return [(tag, value) for tag, value in found if value and value.upper() != "NOTPROVIDED"]
+
+
+def reason_of(element: Element) -> str | None:
+    """The bank's codes, with its own text where a code says nothing."""
+    reasons = []
+    for reason in find(element, "StsRsnInf"):
+        code = text(reason, "Rsn/Cd")
+        words = " ".join(word for line in find(reason, "AddtlInf") for word in (line.text or "").split())
+        parts = [code] if code and code != "NARR" else [code or text(reason, "Rsn/Prtry"), words]
+        reasons.append(": ".join(filter(None, parts)))
+    return "; ".join(filter(None, reasons))[:REASON_CHARACTERS] or None
+
+
+def name_children(payments: list[Element]) -> Group:
+    """Each has its best ID for a name, or its position if it has none or shares it."""
+    ids = [ids_of(payment, "") for payment in payments]
+    uses = Counter(own[0][1] for own in ids if own)
+    batch = Group(len(ids))
+    for position, own in enumerate(ids, 1):
+        child = own[0][1] if own and uses[own[0][1]] == 1 else f"position-{position}"
+        batch.children.append(child)
+        for each in own:
+            batch.by_id[each] = None if each in batch.by_id else child
+    return batch
+
+
+def child_of(line: Element, group: Group, name: str) -> str | None:
+    """None if the line could be about several transactions."""
+    ids = ids_of(line, "Orgnl")
+    if not ids:
+        return None
+    if not group.children:
+        child: str | None = ids[0][1]
+    else:
+        child = next(filter(None, map(group.by_id.get, ids)), None)
+    if child in group.results or (group.children and ids[0] not in group.by_id):
+        raise ValueError(f"{name} reports on {ids[0][1]!r}, which does not identify one of its transactions")
+    return child
 
 
 def set_size(group: Group, stated: str | None, name: str) -> None:
@@ -59,10 +101,10 @@ def read_original(root: Element) -> tuple[str, Group, dict[str, Group]]:
     batches: dict[str, Group] = {}
     for element in find(root, ".//PmtInf"):
         name = text(element, "PmtInfId")
-        ids = [reference(payment, "") or "" for payment in find(element, ".//PmtId")]
-        if not name or name in batches or not ids or not all(ids) or len(set(ids)) < len(ids):
-            raise ValueError(f"batch {name!r} needs an ID of its own, and transactions that each have one")
-        batches[name] = Group(len(ids), dict.fromkeys(ids))
+        batch = name_children(find(element, ".//PmtId"))
+        if not name or name in batches or not batch.size or len(set(batch.children)) < batch.size:
+            raise ValueError(f"batch {name!r} needs an ID of its own, and transactions that can be told apart")
+        batches[name] = batch
         set_size(batches[name], text(element, "NbOfTxs"), f"batch {name!r}")
     if not (message_id := text(root, ".//GrpHdr/MsgId")) or not batches:
         raise ValueError("the original is not a pain.001 or pain.008 file")
@@ -79,25 +121,38 @@ def read_status(element: Element, group: Group, name: str, above: Group, words: 
 
     set_size(group, text(element, "OrgnlNbOfTxs"), name)
     group.code = text(element, "PmtInfSts") or text(element, "GrpSts")
-    group.reason = text(element, "StsRsnInf/Rsn/Cd") or above.reason
+    group.reason = reason_of(element) or above.reason
+    stated_totals = find(element, "NbOfTxsPerSts")
     for line in find(element, "TxInfAndSts"):
-        if code := text(line, "TxSts"):
-            child = reference(line, "Orgnl")
-            if not child or child in group.results or (group.children and child not in group.children):
-                raise ValueError(f"{name} reports on {child!r}, which does not identify one of its transactions")
-            group.results[child] = status(code), text(line, "StsRsnInf/Rsn/Cd")
+        # Where only the list tells the rejected from the rest, a line with no status must not count as accepted.
+        if (code := text(line, "TxSts")) or (group.code == "PART" and not stated_totals):
+            if child := child_of(line, group, name):
+                group.results[child] = status(code), reason_of(line)
+            else:
+                group.unidentified.append(status(code))
+                group.reason = group.reason or reason_of(line)
 
     listed = Counter(status for status, _ in group.results.values())
     totals: Counter[Status] = Counter()
-    for total in find(element, "NbOfTxsPerSts"):
+    for total in stated_totals:
         totals[status(text(total, "DtldSts"))] += int(text(total, "DtldNbOfTxs") or 0)
     if totals:
         unlisted = list(totals - listed)
         group.rest = unlisted[0] if len(unlisted) == 1 and totals.total() == group.size else PENDING
     elif group.code == "PART":
-        group.rest = status("ACCP") if set(listed) == {FAILURE} else PENDING  # It lists the rejects only.
+        only_rejects = set(listed) == {FAILURE} and not group.unidentified
+        group.rest = status("ACCP") if only_rejects else PENDING
     else:
         group.rest = status(group.code) if group.code else above.rest
+
+
+def place_unidentified(group: Group, name: str) -> None:
+    """Such lines can be counted only if it makes no difference which transactions they are about."""
+    statuses = set(group.unidentified)
+    if statuses == {PENDING} or (len(statuses) == 1 and len(group.unidentified) + len(group.results) == group.size):
+        group.rest = statuses.pop()
+    elif statuses - {group.rest}:
+        raise ValueError(f"{name} reports on a transaction with no ID of its own; give each an EndToEndId or InstrId")
 
 
 def read(
@@ -113,6 +168,7 @@ def read(
     header.extend(part for group in find(report, ".//OrgnlGrpInfAndSts") for part in group)
     header.extend(find(report, ".//FIToFIPmtStsRpt/TxInfAndSts"))  # pacs.002 has no batches.
     read_status(header, file, "the file", Group(), words)
+    place_unidentified(file, "the file")
     for batch in batches.values():
         batch.rest, batch.reason = file.rest, file.reason
     for element in find(report, ".//OrgnlPmtInfAndSts"):
@@ -120,15 +176,21 @@ def read(
         if not name or (message_id and name not in batches):
             raise ValueError(f"the report is about batch {name!r}, which the original does not have")
         read_status(element, batches.setdefault(name, Group()), f"batch {name!r}", file, words)
+    for name, batch in batches.items():
+        place_unidentified(batch, f"batch {name!r}")
+        if batch.rest is not PENDING:
+            rest = batch.rest, batch.reason if batch.rest is FAILURE else None
+            batch.results |= {child: rest for child in batch.children if child not in batch.results}
     return named.pop(), file, batches
 
 
 def flatten(file: Group, batches: dict[str, Group]) -> None:
     """Make each transaction a child of the file itself."""
     for name, batch in batches.items():
+        file.children += [f"{name}/{child}" for child in batch.children]
         if batch.rest is not PENDING:
-            unnamed = (f"unlisted-{n}" for n in range((batch.size or 0) - len(batch.results)))
-            file.results |= {f"{name}/{child}": (batch.rest, batch.reason) for child in batch.children or unnamed}
+            unlisted = range((batch.size or 0) - len(batch.results))
+            file.results |= {f"{name}/unlisted-{n}": (batch.rest, batch.reason) for n in unlisted}
         file.results |= {f"{name}/{child}": result for child, result in batch.results.items()}
     if any(batch.rest is PENDING or (not batch.size and batch.rest is not file.rest) for batch in batches.values()):
         file.rest = PENDING
@@ -139,19 +201,37 @@ def is_lost(group: Group, percentage: float) -> bool:
     return group.rest is FAILURE or (percentage == 100 and group.code in ("PART", "RJCT"))
 
 
+def parts(entries: list[Any]) -> list[list[Any]]:
+    """The entries in as few lists as fit a record each, and at least one."""
+    found: list[list[Any]] = [[]]
+    size = 0
+    for entry in entries:
+        if size > LIST_BYTES:
+            found.append([])
+            size = 0
+        found[-1].append(entry)
+        size += len(json.dumps(entry)) + len('"child_id": "reason": ')
+    return found
+
+
+def register(parent_id: str, group: Group, percentage: float, above: str | None = None) -> Iterator[Message]:
+    terms = {"expected": group.size, "threshold_percentage": percentage, "reports_to": above}
+    for children in parts(group.children):
+        yield {"type": "register", "parent_id": parent_id, **terms, "children": children}
+
+
 def settle(parent_id: str, group: Group, lost: bool) -> Iterator[Message]:
     # Failures go first, so that an early pass does not leave them out.
     final = [(child, *result) for child, result in group.results.items() if result[0] is not PENDING]
     final.sort(key=lambda result: result[1] is SUCCESS)
     resolves = group.size and group.rest is not PENDING and len(final) == len(group.results)
-    for start in range(0, len(final) or 1, RESULTS_PER_MESSAGE):
-        part = final[start : start + RESULTS_PER_MESSAGE]
+    for part in (all_parts := parts(final)):
         lists = {
             "parent_id": parent_id,
             "failed": [{"child_id": child, "reason": why} for child, status, why in part if status is FAILURE],
             "succeeded": [child for child, status, _ in part if status is SUCCESS],
         }
-        if resolves and start + RESULTS_PER_MESSAGE >= len(final):
+        if resolves and part is all_parts[-1]:
             yield {"type": "resolve_remaining", **lists, "status": group.rest, "reason": group.reason}
         elif part:
             yield {"type": "results", **lists}
@@ -160,19 +240,18 @@ def settle(parent_id: str, group: Group, lost: bool) -> Iterator[Message]:
 
 
 def messages(file_id: str, file: Group, batches: dict[str, Group], percentage: float, count: str) -> Iterator[Message]:
-    terms = {"type": "register", "threshold_percentage": percentage}
     lost = is_lost(file, percentage) or (percentage == 100 and any(is_lost(b, percentage) for b in batches.values()))
     if count == "transactions" or not batches:
         flatten(file, batches)
-        yield {**terms, "parent_id": file_id, "expected": file.size}
+        yield from register(file_id, file, percentage)
         yield from settle(file_id, file, lost)
         return
     # A report may leave batches out. Only if their sizes add up to the file's are they all there.
     whole = all(b.size for b in batches.values()) and file.size == sum(b.size or 0 for b in batches.values())
-    yield {**terms, "parent_id": file_id, "expected": len(batches) if whole else None}
+    yield from register(file_id, Group(len(batches) if whole else None), percentage)
     above = None if lost and not whole else file_id  # A roll-up would reach a cancelled file too late.
     for name, batch in batches.items():
-        yield {**terms, "parent_id": f"{file_id}/{name}", "expected": batch.size, "reports_to": above}
+        yield from register(f"{file_id}/{name}", batch, percentage, above)
         yield from settle(f"{file_id}/{name}", batch, is_lost(batch, percentage))
     if not above:
         yield {"type": "cancel", "parent_id": file_id, "reason": file.reason or "a batch failed"}

@@ -25,6 +25,7 @@ def _iso20022(accepted: Status) -> dict[str, Status]:
         ("acsc", "accc"): SUCCESS,
         ("accp", "acsp", "acwc", "acfc", "acpd"): accepted,
         ("rcvd", "actc", "patc", "pdng", "acwp", "blck"): PENDING,
+        ("rcvc", "rvcm", "rvmc", "rvna", "rvnc", "rvnm"): PENDING,  # A check of the payee, which comes before payment.
         ("rjct", "canc"): FAILURE,
     }
     return {code: status for codes, status in groups.items() for code in codes}

@@ -80,6 +80,66 @@ def test_a_pending_transaction_is_not_settled_with_the_rest(tmp_path):
     assert counts(run(original=ORIGINAL, report=report, count="transactions")[0]) == (IN_PROGRESS, 5, 0, 6)
 
 
+@pytest.mark.parametrize("code", ["RCVC", "RVCM", "RVMC", "RVNA", "RVNC", "RVNM"])
+def test_a_payee_check_leaves_everything_open(tmp_path, code):
+    report = changed(REPORT, tmp_path, *((f">{old}<", f">{code}<") for old in ("PART", "RJCT", "ACCP")))
+    parents = run(original=ORIGINAL, report=report)
+    assert [counts(parent) for parent in parents] == [(IN_PROGRESS, 0, 0, size) for size in (2, 4, 2)]
+
+
+def without_ids(tmp_path, shared):
+    return changed(ORIGINAL, tmp_path, *((f">W-{n}<", f">{shared}<") for n in (1, 2, 3, 4)))
+
+
+@pytest.mark.parametrize("shared", ["NOTPROVIDED", "SALARY"])
+def test_transactions_without_an_id_of_their_own_are_named_by_position(tmp_path, shared):
+    original = without_ids(tmp_path, shared)
+    assert run(original=original)[1].missing_children == [f"position-{n}" for n in (1, 2, 3, 4)]
+    accepted = changed(REPORT, tmp_path, (">PART<", ">ACCP<"), (">RJCT<", ">ACCP<"), (">W-3<", f">{shared}<"))
+    assert counts(run(original=original, report=accepted)[1]) == (PASSED, 4, 0, 4)
+    with pytest.raises(SystemExit, match="no ID of its own"):
+        run(original=original, report=changed(REPORT, tmp_path, (">W-3<", f">{shared}<")))
+
+
+def test_a_shared_id_is_told_apart_by_the_instruction_id(tmp_path):
+    original = changed(ORIGINAL, tmp_path, ("<EndToEndId>W-3", "<InstrId>i</InstrId><EndToEndId>W-1"))
+    report = changed(REPORT, tmp_path, ("<OrgnlEndToEndId>W-3", "<OrgnlInstrId>i</OrgnlInstrId><OrgnlEndToEndId>W-1"))
+    wages = run(original=original, report=report)[1]
+    assert (counts(wages), wages.failed_children[0].child_id) == ((FAILED, 3, 1, 4), "position-3")
+
+
+def test_a_line_with_no_status_in_a_mixed_batch_is_not_taken_as_accepted(tmp_path):
+    line = "<TxInfAndSts><OrgnlEndToEndId>W-1</OrgnlEndToEndId></TxInfAndSts>"
+    report = changed(REPORT, tmp_path, ("<TxInfAndSts>", line + "<TxInfAndSts>"))
+    assert counts(run(original=ORIGINAL, report=report, percentage=75)[1]) == (IN_PROGRESS, 0, 1, 4)
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("<Rsn><Cd>NARR</Cd></Rsn><AddtlInf>Compte\n</AddtlInf><AddtlInf>clos</AddtlInf>", "NARR: Compte clos"),
+        ("<Rsn><Prtry>901</Prtry></Rsn><AddtlInf>closed</AddtlInf>", "901: closed"),
+        ("<AddtlInf>closed</AddtlInf></StsRsnInf><StsRsnInf><Rsn><Cd>AM04</Cd></Rsn>", "closed; AM04"),
+    ],
+)
+def test_the_bank_s_text_is_kept_where_no_code_says_why(tmp_path, given, kept):
+    report = changed(REPORT, tmp_path, ("<Rsn><Cd>AC04</Cd></Rsn>", given))
+    assert run(original=ORIGINAL, report=report)[1].failed_children[0].reason == kept
+
+
+def test_the_payments_of_a_rejected_batch_are_listed_with_its_reason(tmp_path):
+    rejected = ">RJCT</PmtInfSts><StsRsnInf><Rsn><Cd>AM04</Cd></Rsn></StsRsnInf>"
+    rent = run(original=ORIGINAL, report=changed(REPORT, tmp_path, (">ACCP</PmtInfSts>", rejected)))[2]
+    assert [(child.child_id, child.reason) for child in rent.failed_children] == [("R-1", "AM04"), ("R-2", "AM04")]
+
+
+def test_long_reasons_do_not_overfill_a_record(tmp_path):
+    line = "<TxInfAndSts><OrgnlEndToEndId>{}</OrgnlEndToEndId><TxSts>RJCT</TxSts><StsRsnInf><AddtlInf>{}</AddtlInf>"
+    lines = "".join(line.format(n, "é" * 1000) + "</StsRsnInf></TxInfAndSts>" for n in range(300))
+    report = changed(REPORT, tmp_path, ("wages</OrgnlPmtInfId>", "wages</OrgnlPmtInfId>" + lines))
+    assert run(report=report, percentage=75)[1].failed == 301
+
+
 def test_a_long_report_is_split_into_several_messages(tmp_path):
     line = "<TxInfAndSts><OrgnlEndToEndId>{:035}</OrgnlEndToEndId><TxSts>ACCP</TxSts></TxInfAndSts>"
     lines = "<OrgnlNbOfTxs>30001</OrgnlNbOfTxs>" + "".join(map(line.format, range(30_000)))
