@@ -39,7 +39,7 @@ class InputFile:
         def warn(message: str) -> None:
             progress.console.out(f"Warning: {message}", highlight=False)
 
-        size = self._size()
+        size = self.size
         task = progress.add_task("", total=size, lines=0)
         try:
             for batch in read(self.stream, self.options, start_ms=start_ms, warn=warn):
@@ -50,7 +50,9 @@ class InputFile:
         except OSError as error:
             raise Mistake(f"cannot read the file: {error.strerror}") from None
 
-    def _size(self) -> int | None:
+    @property
+    def size(self) -> int | None:
+        """Of a regular file; None for a pipe or a terminal."""
         try:
             status = os.fstat(self.stream.fileno())
         except io.UnsupportedOperation:

@@ -127,21 +127,19 @@ def _lookup_options(command: Command) -> Command:
 def status(parent: str, children: str | None, url: str | None, wait: float, as_json: bool, settings: Settings) -> None:
     """Show PARENT, its missing and failed children, and the open parents below it.
 
-    Exits with 1 if there is no such parent, and with 3 if its owner does not answer.
+    Exits with 1 if there is no such parent or --children cannot list them all, and with 3 if its owner does not answer.
     """
     if not parent:
         raise Mistake("PARENT is empty; give a parent's ID")
     worker, path = _Worker(url, wait, settings), "/" + quote(parent, safe="", errors="surrogateescape")
     body = worker.get(path)
     standing = lookups.decode_standing(body)
-    totals = {"missing": standing.pending, "failed": standing.failed, "succeeded": standing.succeeded}
     if children:
         printed = 0
         for child in worker.children(path, children, lookups.MOST_PER_PAGE):
             click.echo(msgspec.json.encode(child) if as_json else _child_line(child, "\t"))
             printed += 1
-        if printed != totals[children] and not _has_names(standing):
-            click.echo(lookups.why_unnamed(standing), err=True)
+        _check_complete(standing, lookups.decode_standing(worker.get(path)), children, printed)
     elif as_json:
         click.echo(body)
     else:
@@ -149,16 +147,29 @@ def status(parent: str, children: str | None, url: str | None, wait: float, as_j
         _print_table(to, [standing])
         _print_terms(to, standing)
         for kind in ("missing", "failed"):
-            if totals[kind] != 0:
+            if (total := _total(standing, kind)) != 0:
                 found = worker.children(path, kind, _SHOWN, _SEARCH_SECONDS)
-                _print_children(
-                    to, standing, kind, totals[kind], list(islice(found, min(_SHOWN, totals[kind] or _SHOWN)))
-                )
+                _print_children(to, standing, kind, total, list(islice(found, min(_SHOWN, total or _SHOWN))))
         if below := list(islice(worker.parents(_SHOWN + 1, reports_to=parent, state="open"), _SHOWN + 1)):
             to.out("\nOpen below:", style="bold")
             _print_table(to, below[:_SHOWN])
             if len(below) > _SHOWN:
                 to.out("There are more: threshold list --reports-to shows them.")
+
+
+def _total(parent: Standing, kind: str) -> int | None:
+    return {"missing": parent.pending, "failed": parent.failed, "succeeded": parent.succeeded}[kind]
+
+
+def _check_complete(before: Standing, after: Standing, kind: str, printed: int) -> None:
+    """A script may act on the list, so a part must not pass for the whole. Results may arrive while it is read."""
+    totals = _total(before, kind), _total(after, kind)
+    if totals[0] is None or totals[1] is None:
+        raise click.ClickException("the list cannot be complete until the parent's expected is known; register it")
+    if printed < (total := min(totals[0], totals[1])):
+        raise click.ClickException(
+            f"the list has only {printed:,} of the {total:,} {kind} children. {lookups.why_unnamed(after)}"
+        )
 
 
 def _seconds(_: click.Context, __: click.Parameter, value: str | None) -> int | None:
@@ -265,7 +276,7 @@ def _print_children(to: Console, parent: Standing, kind: str, total: int | None,
     for child in children:
         to.out(f"  {_child_line(child, '  ')}")
     if len(children) == _SHOWN != total or (_has_names(parent) and len(children) < (total or 0)):
-        to.out(f"  There are more: --children {kind} prints all.")
+        to.out(f"  There are more: --children {kind} prints all that have a name.")
     elif len(children) != total and not _has_names(parent):
         to.out(f"  {lookups.why_unnamed(parent)}")
 

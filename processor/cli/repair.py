@@ -1,6 +1,7 @@
 """`threshold resolve` and `threshold cancel`: settle a parent by hand, and learn whether it worked."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -14,7 +15,9 @@ from processor.cli.session import NoAnswer, parent_id, run_client
 from processor.client import Client, Reject
 from processor.client.reading import Batches
 from processor.messages.encoding import decode_summary
+from processor.messages.inputs import kept_reason
 from processor.messages.outputs import ClosedBy
+from processor.messages.records import Record
 from processor.messages.times import rfc3339
 from processor.settings import Settings
 
@@ -56,7 +59,7 @@ def resolve(
 
     Exits with 1 if that was refused or the parent had closed, and with 3 if no worker answered in time.
     """
-    repair = _Repair(parent_id(parent), "resolve_remaining", "complete", wait, as_json)
+    repair = _Repair(parent_id(parent), "resolve_remaining", "complete", reason, wait, as_json)
     repair.run(settings, lambda to: to.resolve(parent, status, succeeded=succeeded, failed=failed, reason=reason))
 
 
@@ -67,15 +70,18 @@ def cancel(parent: str, reason: str | None, wait: float, as_json: bool, settings
 
     Exits with 1 if the parent had closed, and with 3 if no worker answered in time.
     """
-    repair = _Repair(parent_id(parent), "cancel", "cancelled", wait, as_json)
+    repair = _Repair(parent_id(parent), "cancel", "cancelled", reason, wait, as_json)
     repair.run(settings, lambda to: to.cancel(parent, reason=reason))
 
 
 class _Repair:
-    def __init__(self, parent: str, kind: str, closes_as: ClosedBy, wait_seconds: float, as_json: bool) -> None:
+    def __init__(
+        self, parent: str, kind: str, closes_as: ClosedBy, reason: str | None, wait_seconds: float, as_json: bool
+    ) -> None:
         self._parent = parent
         self._kind = kind
         self._closes_as = closes_as
+        self._reason = reason
         self._wait_seconds = wait_seconds
         self._as_json = as_json
 
@@ -90,15 +96,20 @@ class _Repair:
         async def send_and_confirm(client: Client) -> None:
             async with aclosing(client.records(settings.rejects_topic, start="latest")) as rejects:
                 await anext(rejects)
-                sent_at = rfc3339(time.time_ns() // 1_000_000)
+                stored = await client.offsets(settings.summaries_topic)
+                sent_ms, sent_at = time.time_ns() // 1_000_000, time.monotonic()
                 await send_now(client)
-                self._confirm(await self._answer(client, rejects), sent_at)
+                record = await self._answer(client, rejects)
+                # This machine's clock may be fast, and a worker then dates our record by its own.
+                sent_ms = min(sent_ms, record.timestamp - math.ceil(1000 * (time.monotonic() - sent_at)))
+                is_old = record.offset in stored.get(record.partition or 0, ())
+                self._confirm(record.value or b"", is_old, rfc3339(sent_ms))
 
         run_client(settings, send_and_confirm if self._wait_seconds else send_now)
         if not self._wait_seconds:
             click.echo(f"Sent {self._kind} for {terminal.plain(self._parent)}", err=True)
 
-    async def _answer(self, client: Client, rejects: Batches) -> bytes:
+    async def _answer(self, client: Client, rejects: Batches) -> Record:
         """The parent's summary, unless the refusal comes first."""
         summary = asyncio.create_task(client.find(client.settings.summaries_topic, self._parent))
         refusal = asyncio.create_task(self._raise_refusal(rejects))
@@ -116,17 +127,18 @@ class _Repair:
             )
         return (refusal if refusal in done else summary).result()
 
-    async def _raise_refusal(self, rejects: Batches) -> bytes:
+    async def _raise_refusal(self, rejects: Batches) -> Record:
         while True:
             for reject in map(Reject.from_record, await anext(rejects)):
                 if reject.key == self._parent.encode() and f'"type":"{self._kind}"'.encode() in (reject.value or b""):
                     raise click.ClickException(terminal.plain(f"refused as {reject.code}: {reject.message}"))
 
-    def _confirm(self, value: bytes, sent_at: str) -> None:
+    def _confirm(self, value: bytes, is_old: bool, sent_at: str) -> None:
         summary = decode_summary(value)
         click.echo(value if self._as_json else terminal.outcome_line(summary))
-        # A parent closes at its closing record's timestamp, which for our record is this machine's clock.
-        if summary.closed_by != self._closes_as or summary.closed_at < sent_at:
+        # A parent closes at its closing record's time, and takes that record's reason as its note.
+        is_like_ours = (summary.closed_by, summary.note) == (self._closes_as, kept_reason(self._reason))
+        if is_old or not is_like_ours or summary.closed_at < sent_at:
             raise click.ClickException(
                 f"the parent closed at {summary.closed_at} ({summary.closed_by}), so this changed nothing"
             )

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import io
 import sys
 import time
 from contextlib import suppress
@@ -51,14 +50,14 @@ async def _send(client: Client, file: InputFile, refusals: terminal.Refusals) ->
     sent = 0
     try:
         with file.batches() as batches:
-            await _readable(file.stream)
+            await _readable(file)
             for batch in batches:
                 good = batch if all(batch.parent_ids) else _without_refused(batch, refusals)
                 if good.lines:
                     _check_times(good)
                     await client.send_encoded(good.parent_ids, good.values, good.timestamps)
                     sent += len(good.lines)
-                await _readable(file.stream)
+                await _readable(file)
     except Mistake as mistake:
         await client.flush()
         raise Mistake(f"{mistake.message} ({terminal.counted(sent, 'message')} sent before that)") from None
@@ -90,12 +89,14 @@ def _check_times(batch: Batch) -> None:
     raise Mistake(f"line {line}: timestamp {rfc3339(at_ms)} is {why}; send with --ignore-timestamps")
 
 
-async def _readable(stream: io.BufferedReader) -> None:
+async def _readable(file: InputFile) -> None:
     """Wait for a quiet pipe in the event loop, so that what was read goes out meanwhile."""
+    if file.size is not None:
+        return  # A regular file is always ready, yet macOS's kqueue never says so at its end.
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    with suppress(OSError, NotImplementedError):  # A regular file cannot be waited for, and need not be.
-        loop.add_reader(stream.fileno(), ready.set)
+    with suppress(OSError, NotImplementedError):  # Such as /dev/null, which cannot be waited for.
+        loop.add_reader(file.stream.fileno(), ready.set)
         try:
             await ready.wait()
         finally:
-            loop.remove_reader(stream.fileno())
+            loop.remove_reader(file.stream.fileno())

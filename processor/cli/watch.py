@@ -58,7 +58,7 @@ def watch(
         click.echo(b"\n".join(values) if as_json else "\n".join(map(terminal.outcome_line, outcomes)))
 
     async def wait_for(client: Client, parent: str) -> None:
-        show([await client.find(topic, parent)])
+        show([(await client.find(topic, parent)).value or b""])
         del waiting[parent]
 
     async def work(client: Client) -> bool:

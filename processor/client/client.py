@@ -22,6 +22,7 @@ from processor.messages import limits
 from processor.messages.encoding import decode_outcome, decode_summary, encode_input
 from processor.messages.inputs import Cancel, Decide, Id, Reason, Register, ResolveRemaining, Result, kept_reason
 from processor.messages.outputs import Outcome, Summary
+from processor.messages.records import Record
 from processor.settings import Settings, load_settings
 
 _Message = TypeVar("_Message")
@@ -173,11 +174,11 @@ class Client:
 
     async def outcome(self, parent_id: Id, *, timeout: float | None = None) -> Outcome:
         """Wait for a parent's outcome, which may have come earlier. Raises TimeoutError after `timeout` seconds."""
-        return decode_outcome(await self.find(self.settings.outcomes_topic, parent_id, timeout=timeout))
+        return decode_outcome((await self.find(self.settings.outcomes_topic, parent_id, timeout=timeout)).value or b"")
 
     async def summary(self, parent_id: Id, *, timeout: float | None = None) -> Summary:
         """Like `outcome`, for the final counts of a closed parent."""
-        return decode_summary(await self.find(self.settings.summaries_topic, parent_id, timeout=timeout))
+        return decode_summary((await self.find(self.settings.summaries_topic, parent_id, timeout=timeout)).value or b"")
 
     def outcomes(
         self, *, start: Start = "earliest", follow: bool = True, group: str | None = None
@@ -200,8 +201,8 @@ class Client:
         batches = self.records(self.settings.rejects_topic, start=start, follow=follow, group=group)
         return _each(batches, Reject.from_record)
 
-    async def find(self, topic: str, parent_id: Id, *, timeout: float | None = None) -> bytes:
-        """The JSON behind `outcome` or `summary`."""
+    async def find(self, topic: str, parent_id: Id, *, timeout: float | None = None) -> Record:
+        """The record behind `outcome` or `summary`."""
         key = id_text(parent_id, "parent_id").encode()
         async with asyncio.timeout(timeout):
             # Without this, a failed send would look like a parent that is still in progress.
@@ -209,6 +210,10 @@ class Client:
             if topic not in self._finders:
                 self._finders[topic] = Finder(self._cluster, topic)
             return await self._finders[topic].find(key)
+
+    async def offsets(self, topic: str) -> dict[int, range]:
+        """The offsets that can be read now, for each partition."""
+        return await reading.stored_offsets(self._cluster, topic)
 
     def records(
         self, topic: str, *, start: Start = "earliest", follow: bool = True, group: str | None = None

@@ -10,6 +10,9 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from processor.connection import check_token_accepted, connection_options
+from processor.kafka.cluster import Cluster as Fetcher
+from processor.kafka.errors import Fatal, Setback
+from processor.kafka.tasks import persist
 from processor.settings import Settings
 
 # Well below the brokers' default limit of 1 MiB; a single larger record still gets a batch of its own.
@@ -20,14 +23,14 @@ _NEW_TOPIC_SECONDS = 2
 
 
 class ClientError(Exception):
-    """Kafka could not be reached, or refused a request. The cause is aiokafka's error."""
+    """Kafka could not be reached, or refused a request."""
 
 
 @contextmanager
 def explained(failure: str) -> Iterator[None]:
     try:
         yield
-    except (KafkaError, TimeoutError) as error:
+    except (KafkaError, TimeoutError, Fatal, Setback) as error:
         raise ClientError(f"{failure}: {str(error) or type(error).__name__}") from error
 
 
@@ -90,6 +93,17 @@ class Cluster:
         finally:
             # In a task of its own, because stop() can leak the CancelledError of a task that it cancels.
             await asyncio.wait([asyncio.create_task(consumer.stop())])
+
+    @asynccontextmanager
+    async def fetcher(self) -> AsyncIterator[Fetcher]:
+        """The workers' own way to Kafka, which hands over batches unparsed. It waits out an outage."""
+        fetcher = Fetcher(self._settings)
+        try:
+            with explained(self._unreachable):
+                await persist("reach Kafka", fetcher.connect)
+            yield fetcher
+        finally:
+            await fetcher.close()
 
     async def _find(self, topic: str) -> None:
         # Asking for the topic by name could make a broker create it, with the wrong partitions.

@@ -39,6 +39,15 @@ async def read_stored(cluster: Cluster, topic: str) -> Batches:
                     yield records
 
 
+async def stored_offsets(cluster: Cluster, topic: str) -> dict[int, range]:
+    """For each partition, up to its first open transaction."""
+    partitions = await _partitions(cluster, topic)
+    async with cluster.consumer() as consumer:
+        with explained(f"Cannot read {topic}"):
+            starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+    return {each.partition: range(starts[each], ends[each]) for each in partitions}
+
+
 async def follow(cluster: Cluster, topic: str, start: Start) -> Batches:
     """Records without end, from partitions that are added later too. An outage is waited out.
 

@@ -1,7 +1,7 @@
 """A fetch's bytes to committed records, a bounded slice at a time."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -73,12 +73,13 @@ class Fetched:
         """The leader epoch to give to `follow` with this offset, such as a slice's next one."""
         return next(epoch for start, epoch in reversed(self._epochs) if start < offset)
 
-    def slices(self) -> Iterator[Slice]:
+    def slices(self, may_matter: Callable[[bytes], bool] | None = None) -> Iterator[Slice]:
+        """`may_matter` sees a batch's expanded bytes, and can have its records left out unparsed."""
         records: list[Incoming] = []
         size, offset = 0, self._offset
         batches, self._batches = self._batches, []
         for batch, codec, count, base in batches:
-            for part, part_bytes in self._parse(batch, codec, count):
+            for part, part_bytes in self._parse(batch, codec, count, may_matter):
                 if base < offset:  # Only a fetch's first batch starts before the offset asked for.
                     part = [record for record in part if (record.offset or 0) >= offset]
                 records += part
@@ -89,13 +90,17 @@ class Fetched:
         if self.next_offset > offset:
             yield Slice(records, size, self.next_offset)
 
-    def _parse(self, batch: bytes, codec: int, count: int) -> Iterator[tuple[list[Incoming], int]]:
+    def _parse(
+        self, batch: bytes, codec: int, count: int, may_matter: Callable[[bytes], bool] | None
+    ) -> Iterator[tuple[list[Incoming], int]]:
         done, plain = 0, batch
         if codec:
             header = bytearray(batch[: _HEADER.size])
             header[_ATTRIBUTES_LOW] &= ~_CODEC
             plain = bytes(header) + awkward.expand(batch[_HEADER.size :], codec).read(_EXPANDED_BYTES)
         if not codec or len(plain) < _HEADER.size + _EXPANDED_BYTES:
+            if may_matter and not may_matter(plain):
+                return
             parsed = chain(DefaultRecordBatch(plain))  # The batch itself may be asked for an iterator only once.
             try:
                 while done < count:

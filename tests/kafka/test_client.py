@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 from contextlib import aclosing
 from datetime import UTC, datetime
@@ -6,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from processor.client import Client, ClientError, waiting
+from processor.client import Client, ClientError, searching, waiting
 from processor.localkafka import LocalKafka, free_port
 from processor.messages.encoding import encode_output
 from processor.rules import Simulator
@@ -44,9 +45,14 @@ async def client(deployment):
 
 @pytest.fixture
 def scans(monkeypatch):
-    """One entry for each pass that waiting makes through a topic."""
-    started, read_stored = [], waiting.read_stored
-    monkeypatch.setattr(waiting, "read_stored", lambda *arguments: started.append(1) or read_stored(*arguments))
+    """The name of each pass that waiting makes through a topic."""
+    started = []
+
+    def noted(read):
+        return lambda *arguments: started.append(read.__name__) or read(*arguments)
+
+    for name in ("search", "read_stored"):
+        monkeypatch.setattr(waiting, name, noted(getattr(waiting, name)))
     return started
 
 
@@ -187,22 +193,51 @@ async def test_many_waits_share_one_pass_over_earlier_outcomes(deployment, clien
     write_outcomes(deployment, *earlier)
     deployment.client.grow_topic(deployment.outcomes_topic, 7)
     waits = [asyncio.create_task(client.outcome(parent, timeout=PATIENCE)) for parent in later + later]
-    assert [(await client.outcome(parent, timeout=PATIENCE)).parent_id for parent in earlier] == earlier
+    found = await asyncio.gather(*(client.outcome(parent, timeout=PATIENCE) for parent in earlier))
+    assert [outcome.parent_id for outcome in found] == earlier
 
     deployment.client.grow_topic(deployment.outcomes_topic, 11)
     write_outcomes(deployment, *later)
     assert [outcome.parent_id for outcome in await asyncio.gather(*waits)] == later + later
-    assert len(scans) == 1
+    assert scans == ["search"]
 
 
-async def test_an_outcome_pushed_out_of_memory_is_found_again(deployment, client, scans, monkeypatch):
-    monkeypatch.setattr(waiting, "KEPT_BYTES", 2000)
+async def test_a_client_that_keeps_asking_reads_all_once_and_finds_what_it_no_longer_keeps(
+    deployment, client, scans, monkeypatch
+):
+    monkeypatch.setattr(waiting, "KEPT_BYTES", 4000)
     parents = [f"p{n}" for n in range(100)]
     write_outcomes(deployment, *parents, partition=0)
-    await client.outcome("p99", timeout=PATIENCE)
-    found = await asyncio.gather(*(client.outcome(parent, timeout=PATIENCE) for parent in parents[:50]))
-    assert [outcome.parent_id for outcome in found] == parents[:50]
-    assert len(scans) == 2
+    assert [(await client.outcome(parent, timeout=PATIENCE)).parent_id for parent in parents[:12]] == parents[:12]
+    assert scans.count("read_stored") == 1
+
+    async with asyncio.timeout(PATIENCE):
+        for number in itertools.count():  # Until that pass has ended, a new parent still costs a search.
+            searches = len(scans)
+            with pytest.raises(TimeoutError):
+                await client.outcome(f"new-{number}", timeout=0.2)
+            if len(scans) == searches:
+                break
+    assert (await client.outcome("p50", timeout=PATIENCE)).parent_id == "p50"
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+async def test_a_search_starts_at_the_end_of_the_parent_s_partition(deployment, client, monkeypatch, compression):
+    parents = [*(f"p{n}" for n in range(600)), "é" * 128]
+    config = {"batch.num.messages": 10, "compression.type": compression}
+    deployment.client.produce(deployment.outcomes_topic, map(outcome_record, parents), config)
+    reads, follow = [], searching.follow
+    monkeypatch.setattr(searching, "FIRST_STEP_RECORDS", 8)
+    monkeypatch.setattr(searching, "follow", lambda *arguments: reads.append(arguments[1:3]) or follow(*arguments))
+
+    last = await client.find(deployment.outcomes_topic, parents[-1], timeout=PATIENCE)
+    assert reads[0] == ((deployment.outcomes_topic, last.partition), last.offset - 7)
+    assert len(reads) <= 2
+
+    deployment.client.grow_topic(deployment.outcomes_topic, 7)
+    async with connect(deployment) as later:
+        found = await asyncio.gather(*(later.outcome(parent, timeout=PATIENCE) for parent in parents[:600:100]))
+    assert [outcome.parent_id for outcome in found] == parents[:600:100]
 
 
 async def test_only_committed_outcomes_are_seen(deployment, client):

@@ -1,14 +1,18 @@
+import asyncio
 import itertools
 import json
+import os
 import signal
 import subprocess
+import time
 from datetime import UTC, datetime, timedelta
 from select import select
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
-from processor.cli import main
+from processor.cli import main, repair
 from processor.localkafka import free_port
 from tests.support import THRESHOLD, Deployment, wait_until
 
@@ -79,13 +83,37 @@ def test_send_stops_at_a_time_that_kafka_may_not_keep(idle, days, why):
 
 
 def test_send_does_not_hold_back_the_lines_of_a_quiet_pipe_and_stops_on_ctrl_c(idle):
-    command = [THRESHOLD, "send", "-"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=idle.environment()) as send:
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A background job ignores SIGINT, and so would its children. A handler is not inherited, and gives the default.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        send = subprocess.Popen([THRESHOLD, "send", "-"], env=idle.environment(), **pipes)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    with send:
         send.stdin.write(json.dumps(result("p", 1)).encode() + b"\n")
         send.stdin.flush()
         assert len(idle.client.read(idle.input_topic, 1)) == 1
         send.send_signal(signal.SIGINT)
         assert (send.wait(90), send.stderr.read()) == (130, b"")
+
+
+def test_send_ends_with_a_regular_file_whose_end_the_event_loop_never_reports(idle, tmp_path, monkeypatch):
+    def add_reader(_loop, descriptor, ready):
+        """As kqueue does: a regular file is readable only while bytes are left, and else the wait never ends."""
+        assert os.lseek(descriptor, 0, os.SEEK_CUR) < os.fstat(descriptor).st_size
+        ready()
+
+    monkeypatch.setattr(asyncio.SelectorEventLoop, "add_reader", add_reader)
+    (tmp_path / "one.jsonl").write_text(json.dumps(result("p", 1)) + "\n")
+    assert run(idle, "send", str(tmp_path / "one.jsonl")).stdout == f"Sent 1 message to {idle.input_topic}\n"
+
+
+def test_a_repair_from_a_fast_clock_is_known_to_have_worked(live, monkeypatch):
+    live.send(register("hasty", expected=2))
+    fast = SimpleNamespace(time_ns=lambda: time.time_ns() + 900 * 10**9, monotonic=time.monotonic)
+    monkeypatch.setattr(repair, "time", fast)
+    assert [run(live, "cancel", "hasty", "--wait", "90").exit_code for _ in range(2)] == [0, 1]
 
 
 def test_resolve_settles_a_stuck_parent_once(live):
