@@ -14,7 +14,8 @@ ENV THRESHOLD_HTTP_HOST=0.0.0.0
 USER 10001:10001
 VOLUME /data
 EXPOSE 6066
+# With no handler for proxies: Docker hands its HTTP_PROXY to every container.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
-    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:6066/readyz')"]
+    CMD ["python", "-c", "import os, urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:%s/readyz' % os.getenv('THRESHOLD_HTTP_PORT', 6066))"]
 ENTRYPOINT ["threshold"]
 CMD ["worker"]

@@ -5,8 +5,9 @@ import math
 import ssl
 import time
 from base64 import b64encode
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlsplit
 
 import msgspec
 from aiokafka import AIOKafkaClient
@@ -48,10 +49,17 @@ def _holds_no_login(record: logging.LogRecord) -> bool:
     return not any(type(argument).__name__.startswith("SaslAuthenticate") for argument in record.args or ())
 
 
+def _verifying_context(authorities: Path | None) -> ssl.SSLContext:
+    """A context that verifies the certificate's chain and host name. No setting turns that off."""
+    context = ssl.create_default_context(cafile=authorities)
+    # From Python 3.13 on, this refuses authorities that Java takes, such as those of a plain `openssl req -x509`.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 def _ssl_context(settings: Settings) -> ssl.SSLContext:
-    """A context that verifies the broker's certificate and host name. No setting turns that off."""
     try:
-        context = ssl.create_default_context(cafile=settings.ssl_ca_file)
+        context = _verifying_context(settings.ssl_ca_file)
     except OSError as error:
         raise SettingsError(
             f"ssl_ca_file is {str(settings.ssl_ca_file)!r} ({error.strerror}); use a file of PEM certificates"
@@ -101,6 +109,16 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
         return dict(pair.split("=", 1) for pair in self._settings.oauth_extensions)
 
 
+def _proxy_for(url: str) -> str | None:
+    """By HTTPS_PROXY and NO_PROXY. Plain HTTP is for loopback alone, and would show a proxy the secret."""
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urlsplit(url)
+    if parts.scheme != "https" or not (proxy := getproxies().get("https")) or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 async def _request_token(settings: Settings) -> _Grant:
     """The client credentials grant of RFC 6749, section 4.4."""
     import aiohttp  # Slow to import, and most commands never get here.
@@ -108,7 +126,7 @@ async def _request_token(settings: Settings) -> _Grant:
     secret = settings.oauth_client_secret.get_secret_value() if settings.oauth_client_secret else ""
     login = b64encode(f"{quote_plus(settings.oauth_client_id or '')}:{quote_plus(secret)}".encode()).decode()
     form = {"grant_type": "client_credentials"} | ({"scope": settings.oauth_scope} if settings.oauth_scope else {})
-    trusted = ssl.create_default_context()
+    trusted = _verifying_context(None)
     if settings.ssl_ca_file:
         trusted.load_verify_locations(settings.ssl_ca_file)
     try:
@@ -119,12 +137,17 @@ async def _request_token(settings: Settings) -> _Grant:
                 data=form,
                 headers={"Authorization": f"Basic {login}"},
                 ssl=trusted,
+                proxy=_proxy_for(str(settings.oauth_token_url)),
                 allow_redirects=False,
             ) as response,
         ):
             if response.status == 200:
                 return msgspec.json.decode(await response.read(), type=_Grant, strict=False)
             cause = f"HTTP status {response.status}"
+    except aiohttp.ClientHttpProxyError as error:  # This error and the next may quote the proxy's password.
+        cause = f"the proxy answered with HTTP status {error.status}"
+    except aiohttp.InvalidURL:
+        cause = "it, or HTTPS_PROXY, is no valid URL"
     except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
         cause = f"{type(error).__name__}: {error}"
     raise KafkaConnectionError(f"oauth_token_url gave no token ({cause})")

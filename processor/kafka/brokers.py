@@ -13,6 +13,7 @@ from processor.connection import connection_options
 from processor.kafka.errors import Setback, Unanswered
 from processor.kafka.link import Address, Link
 from processor.kafka.protocol import NextEpochRequest, OffsetForLeaderEpochRequest
+from processor.kafka.tasks import Stall
 from processor.settings import Settings
 
 CONTROL = "control"
@@ -21,6 +22,7 @@ _LATE_SECONDS = 1
 _IDLE_SECONDS = 180  # Some load balancers drop an idle connection after four minutes, and tell neither end.
 _NEXT_BROKER_SECONDS = 0.25
 _LAST_BROKER_SECONDS = 5
+_LATE = Setback("it is silent, or waits for a replica that is", "Silent")
 _OPTIONAL = NextEpochRequest, OffsetForLeaderEpochRequest
 
 
@@ -33,6 +35,7 @@ class Brokers:
         self._seeds = [Address(host, port) for host, port, _ in collect_hosts(self._options.pop("bootstrap_servers"))]
         self._lanes: dict[Hashable, dict[tuple[Address, bool], Link]] = {}
         self._suspects: set[Address] = set()
+        self._late: dict[Address, Stall] = {}
         self._cluster_id: str | None = None
 
     async def ask(self, address: Address, request: object, lane: Hashable, wait_seconds: float = 0) -> Any:
@@ -98,6 +101,10 @@ class Brokers:
             elif link.is_waiting and link.quiet_seconds > _LATE_SECONDS:
                 late.add(link.address)
         self._suspects |= late
+        for address in self._late.keys() - late:
+            self._late.pop(address).close()
+        for address in late:
+            self._late.setdefault(address, Stall(f"hear from broker {address}")).note(_LATE)
         return bool(late)
 
     def muted_seconds(self, lane: Hashable) -> float:
@@ -112,6 +119,8 @@ class Brokers:
     def close(self) -> None:
         for lane in list(self._lanes):
             self.close_lane(lane)
+        while self._late:
+            self._late.popitem()[1].close()
 
     def _links(self) -> Iterable[Link]:
         return (link for links in self._lanes.values() for link in links.values() if not link.is_broken)

@@ -1,9 +1,9 @@
 """One connection to one broker: aiokafka's, with quotas, renewed logins, and the cause of each failure."""
 
 import asyncio
+import logging
 import math
 import time
-from collections import Counter
 from collections.abc import Awaitable
 from typing import Any, NamedTuple
 
@@ -17,10 +17,13 @@ from processor.connection import TOKEN_REFUSED
 from processor.kafka.errors import BROKER_FIX, Fatal, Unanswered
 from processor.kafka.protocol import FetchRequest, MetadataRequest
 
+log = logging.getLogger(__name__)
+
 _NEEDED = MetadataRequest, FetchRequest, ProduceRequest, InitProducerIdRequest, AddPartitionsToTxnRequest, EndTxnRequest
 _SESSION_USED = 0.8
+_QUOTAS = {FetchRequest: "fetch", ProduceRequest: "produce"}
 
-throttled_ms: Counter[str] = Counter()  # By the kind of request, summed over connections.
+throttled_ms = dict.fromkeys([*_QUOTAS.values(), "other"], 0)  # By the kind of request, summed over connections.
 
 
 class Address(NamedTuple):
@@ -80,7 +83,8 @@ class Link(AIOKafkaConnection):  # type: ignore[misc]
             raise self._failure or error from None
         if throttle_ms := getattr(answer, "throttle_time_ms", 0):
             self.muted_until = time.monotonic() + throttle_ms / 1000
-            throttled_ms[_name(type(request))] += throttle_ms
+            throttled_ms[kind := _QUOTAS.get(type(request), "other")] += throttle_ms
+            log.warning("A quota on broker %s holds %s requests back, now for %s ms.", self.address, kind, throttle_ms)
         return answer
 
     def fail(self, failure: Exception) -> None:

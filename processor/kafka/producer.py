@@ -10,6 +10,8 @@ aiokafka's own producer breaks 2 and 3, retries for ever, and wraps its sequence
 """
 
 import asyncio
+import math
+import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -24,8 +26,9 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from processor.kafka import admin
 from processor.kafka.cluster import REQUEST_TIMEOUT_MS, TRANSACTION, Cluster, Partition, by_topic
 from processor.kafka.errors import Setback, Unanswered
+from processor.kafka.link import throttled_ms
 from processor.kafka.protocol import NextEpochRequest
-from processor.kafka.tasks import Stall, T, now_ms
+from processor.kafka.tasks import Stall, T, now_ms, persist
 from processor.messages import limits
 from processor.messages.records import Headers
 
@@ -73,6 +76,7 @@ class Producer:
         self._sequences: defaultdict[Partition, int] = defaultdict(int)
         self._last_offsets: dict[Partition, int] = {}
         self._has_strays = False  # Requests of this epoch that the coordinator may yet get.
+        self._expires_at, self._throttled_ms = math.inf, 0  # Of the open transaction, and before it.
 
     @classmethod
     async def fence(
@@ -97,6 +101,7 @@ class Producer:
             await asyncio.sleep(seconds)  # Outside the transaction, which would hold readers up and might time out.
         topics = [(topic, [number for (number,) in rows]) for topic, rows in by_topic((p, ()) for p in records)]
         await self._tell(AddPartitionsToTxnRequest(*self._identity, topics))
+        self._expires_at, self._throttled_ms = time.monotonic() + TRANSACTION_TIMEOUT_MS / 1000, throttled_ms["produce"]
         offsets: dict[Partition, int] = {}
         await self._retry(partial(self._write, unsent, offsets))
         for partition in self._own.keys() & offsets.keys():
@@ -108,6 +113,7 @@ class Producer:
 
     async def commit(self) -> None:
         await self._tell(EndTxnRequest(*self._identity, True))
+        self._expires_at = math.inf
 
     async def _renew(self) -> None:
         name, producer_id, epoch = self._identity
@@ -184,17 +190,19 @@ class Producer:
 
     async def _retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Go on for as long as a transaction may last."""
-        with Stall(f"commit as {self._lane}") as stall:
-            while True:
-                try:
-                    result = await attempt()
-                except Setback as setback:
-                    if setback.cause in _FINAL or stall.seconds > TRANSACTION_TIMEOUT_MS / 1000:
-                        raise
-                    await stall.back_off(setback)
-                else:
-                    stall.clear()
-                    return result
+
+        def is_hopeless(stall: Stall) -> bool:
+            return stall.cause in _FINAL or stall.seconds > TRANSACTION_TIMEOUT_MS / 1000
+
+        try:
+            return await persist(f"commit as {self._lane}", attempt, is_hopeless)
+        except Setback as setback:
+            # Kafka answers the same to a producer that is too slow as to one that another has shut out.
+            if setback.cause in _FINAL and time.monotonic() > self._expires_at:
+                is_throttled = throttled_ms["produce"] > self._throttled_ms
+                why, cause = (" under the produce quota", "Throttled") if is_throttled else ("", "TransactionTimedOut")
+                raise Setback(f"the transaction of {self._lane} timed out{why}", cause) from setback
+            raise
 
 
 async def _ask_coordinator(cluster: Cluster, transactional_id: str, request: object) -> Any:
@@ -214,5 +222,9 @@ async def _ask_coordinator(cluster: Cluster, transactional_id: str, request: obj
         await asyncio.sleep(pause)
         pause, waited = min(1.3 * pause, 0.1), waited + pause
     # The coordinator says only that it is busy. It cannot finish while a partition takes no writes.
-    await admin.check_writable(cluster)
-    raise Setback(f"the last transaction of {transactional_id} is not settled yet", "ConcurrentTransactions")
+    unsettled = f"the last transaction of {transactional_id} is not settled"
+    try:
+        await admin.check_writable(cluster)
+    except Setback as setback:
+        raise Setback(f"{unsettled}, and {setback}", setback.cause) from None
+    raise Setback(unsettled, "ConcurrentTransactions")

@@ -63,6 +63,10 @@ class Stall:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Nobody waits for the work any more."""
         stalls.discard(self)
 
     @property
@@ -96,13 +100,18 @@ class Stall:
         self._since, self._pause_seconds, self._logged_at = None, _FIRST_PAUSE_SECONDS, {}
 
 
-async def persist(what: str, attempt: Callable[[], Awaitable[T]]) -> T:
+async def persist(
+    what: str, attempt: Callable[[], Awaitable[T]], is_hopeless: Callable[[Stall], bool] = lambda _: False
+) -> T:
     """Try until it works: an outage is waited out. Only for work that is safe to repeat."""
     with Stall(what) as stall:
         while True:
             try:
                 result = await attempt()
             except Setback as setback:
+                stall.cause = setback.cause
+                if is_hopeless(stall):
+                    raise
                 await stall.back_off(setback)
             else:
                 stall.clear()

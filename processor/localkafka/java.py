@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import track
 
 from processor.localkafka.errors import LocalKafkaError
+from processor.localkafka.mirror import central_mirror, without_login
 
 _OLDEST_JAVA = 17
 _GET_JAVA = (
@@ -58,17 +59,20 @@ def _download(name: str, digest: str, target: Path) -> None:
     from jgo.maven import MavenContext  # Half a second to import, and needed on first use only.
 
     group, artifact, version = name.split(":")
+    mirror = central_mirror()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         # Only a whole, checked jar is moved into the cache, so runs may overlap or be interrupted.
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            maven = MavenContext(repo_cache=Path(scratch), timeout=60)
+            maven = MavenContext(
+                repo_cache=Path(scratch), remote_repos={"mirror": mirror} if mirror else None, timeout=60
+            )
             jar = maven.project(group, artifact).at_version(version).artifact().resolve()
             if (found := _sha256(jar)) != digest:
                 raise LocalKafkaError(f"Refusing {name}: its SHA-256 is {found}, and should be {digest}.")
             jar.replace(target)
     except (OSError, RuntimeError) as error:
-        raise LocalKafkaError(f"Could not fetch {name} into {target.parent}: {error}") from error
+        raise LocalKafkaError(f"Could not fetch {name} into {target.parent}: {without_login(str(error))}") from None
 
 
 def _sha256(path: Path) -> str:

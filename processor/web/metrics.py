@@ -7,7 +7,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from processor.kafka import tasks
+from processor.kafka import link, tasks
 from processor.messages.outputs import Verdict
 from processor.messages.refusals import Code
 from processor.state.ledger import Commit
@@ -56,6 +56,16 @@ class Metrics:
         restored = [shard for shard in vitals.shards if shard.restored]
         yield GaugeMetricFamily("threshold_ready", "1 when in the group, and restored.", self._worker.is_ready)
         yield CounterMetricFamily("threshold_kafka_retries", "Retries after 2 s of failure.", tasks.retries.total())
+        stalls = sorted((stall.work, stall.cause, stall.seconds) for stall in list(tasks.stalls))
+        longest = {(work, cause): seconds for work, cause, seconds in stalls}
+        rows = ((*labels, seconds) for labels, seconds in longest.items())
+        yield _gauge("stalled_seconds", "How long work has failed, and why.", ["work", "cause"], rows)
+        throttled = CounterMetricFamily(
+            "threshold_kafka_throttled_seconds", "Waits that quotas imposed.", labels=["request"]
+        )
+        for request, waited_ms in link.throttled_ms.items():
+            throttled.add_metric([request], waited_ms / 1000)
+        yield throttled
         for name, text, shards, field in (
             ("partition_restored", "1 when the partition is restored.", vitals.shards, "restored"),
             ("restore_remaining_offsets", "Changelog offsets to replay.", vitals.shards, "restore_remaining"),

@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections.abc import Hashable
+from contextlib import AbstractContextManager
 
+from processor.kafka.pace import Pace
 from processor.state.memory import Memory
 
 _FETCH_BYTES = range(128 << 10, 1 << 20)
@@ -18,6 +20,7 @@ class Budget:
         self.followed = 0  # Partitions that are being fetched.
         self.pending_bytes: dict[Hashable, int] = {}  # Folded but not sealed, by leader.
         self.standbys_catching_up = asyncio.Semaphore(max(1, memory.fetch_bytes // _FOLLOWER_BYTES))
+        self._pace = Pace()
         self._memory = memory
         self._busy_until = 0.0
         self._standbys_resume_at = 0.0
@@ -26,7 +29,10 @@ class Budget:
         return min(max(self._memory.fetch_bytes // (self.followed or 1), _FETCH_BYTES.start), _FETCH_BYTES.stop)
 
     def has_room(self) -> bool:
-        return sum(self.pending_bytes.values()) < self._memory.pending_bytes
+        return sum(self.pending_bytes.values()) < min(self._memory.pending_bytes, self._pace.commit_bytes)
+
+    def committing(self) -> AbstractContextManager[None]:
+        return self._pace.committing(sum(self.pending_bytes.values()))
 
     def leader_is_busy(self) -> None:
         self._busy_until = time.monotonic() + _BUSY_SECONDS

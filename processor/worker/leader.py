@@ -113,7 +113,8 @@ class Leader:
             if not work.trusted:
                 await asyncio.Future()  # A fold failed halfway. Its intake is about to raise.
             last = self._finishing
-            await self._commit()
+            with self._shared.budget.committing():
+                await self._commit()
 
     async def _commit(self) -> None:
         shared, replica, started = self._shared, self._replica, time.monotonic()

@@ -1,7 +1,10 @@
 """Every worker and client that logs in here has only the rights that docs/security.md lists."""
 
+import asyncio
 import json
 import re
+import ssl
+import time
 from base64 import b64encode
 from pathlib import Path
 
@@ -12,9 +15,11 @@ from click.testing import CliRunner
 
 from processor.cli import main
 from processor.client import Client, ClientError
+from processor.kafka.protocol import MetadataRequest
 from processor.settings import load_settings
 from tests.support import Deployment, wait_until
 from tests.support.secured import KEY_PASSWORD, PASSWORD, SecuredKafka, token_for
+from tests.support.wire import connected
 
 ACLS = re.findall(
     r"^\| (\w+) \| (\w+) \| `(.+)` \| (.+) \|$", (Path(__file__).parents[2] / "docs/security.md").read_text(), re.M
@@ -138,6 +143,30 @@ def test_a_worker_that_cannot_connect_logs_the_cause_and_takes_a_renewed_token(s
     assert PASSWORD not in deployment.logs()
     oauth["oauth_token_file"].write_text(token_for("worker"))
     workers["refused the OAuth token"].wait_ready()
+
+
+@pytest.mark.parametrize("method", ["SCRAM-SHA-512", "OAUTHBEARER"])
+async def test_a_connection_logs_in_again_before_its_session_ends(secured, method):
+    async with connected(**login(secured, method, "worker") | {"brokers": secured.address("BRIEF")}) as wire:
+        two_sessions_later = time.monotonic() + 3.2
+        while time.monotonic() < two_sessions_later:
+            # Nothing here retries, so a connection that the broker ends would raise.
+            await asyncio.gather(*(wire.cluster.send(0, MetadataRequest([])) for _ in range(3)))
+            await asyncio.sleep(0.05)
+
+
+async def test_an_authority_without_key_usage_is_trusted_under_the_defaults_of_python_3_13(secured, monkeypatch):
+    def strict(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    settings = login(secured, "TLS", "worker")
+    with pytest.raises(ssl.SSLCertVerificationError, match="key usage"):
+        await asyncio.open_connection("localhost", secured.ports["TLS"][0], ssl=strict(cafile=settings["ssl_ca_file"]))
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    async with connected(**settings) as wire:
+        assert list(wire.cluster.brokers.addresses) == [0]
 
 
 async def test_the_authorizer_refuses_what_is_not_granted(secured, deployment):

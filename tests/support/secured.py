@@ -43,9 +43,14 @@ class SecuredKafka(LocalKafka):
             "ssl.truststore.location": directory / "ca.pem",
             "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/",
             "listener.name.mutual.ssl.client.auth": "required",
+            **{
+                f"listener.name.brief.{mechanism}.connections.max.reauth.ms": 1500
+                for mechanism in ("scram-sha-512", "oauthbearer")
+            },
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
             **{
-                f"listener.name.login.{mechanism}.sasl.jaas.config": f"{_MODULES}.{module} required {options};"
+                f"listener.name.{listener}.{mechanism}.sasl.jaas.config": f"{_MODULES}.{module} required {options};"
+                for listener in ("login", "brief")
                 for mechanism, module, options in [
                     ("plain", "plain.PlainLoginModule", passwords),
                     ("scram-sha-256", "scram.ScramLoginModule", ""),
@@ -58,6 +63,7 @@ class SecuredKafka(LocalKafka):
             "TLS": Listener("SSL", "localhost"),
             "MUTUAL": Listener("SSL", "localhost"),
             "LOGIN": Listener("SASL_SSL", "localhost"),
+            "BRIEF": Listener("SASL_SSL", "localhost"),
         }
         scram = [
             f"--add-scram=SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]" for bits in (256, 512) for user in USERS
@@ -92,7 +98,7 @@ class SecuredKafka(LocalKafka):
 
         signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
         for authority in ("ca", "other-ca"):
-            certificate(authority, "-addext", "keyUsage=keyCertSign")
+            certificate(authority)  # With no keyUsage, as most guides make one.
         # Not for 127.0.0.1, so that the same broker under that address is a wrong host name.
         certificate("broker", *signed, "-addext", "subjectAltName=DNS:localhost")
         for user in USERS:

@@ -1,4 +1,7 @@
 import hashlib
+import threading
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -24,6 +27,7 @@ def java(tmp_path, monkeypatch):
 @pytest.fixture
 def repository(tmp_path, monkeypatch):
     """A Maven repository on disk, with no remote one behind it. Gives the path of its one jar."""
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr("jgo.maven._core.DEFAULT_LOCAL_REPOS", [tmp_path])
     monkeypatch.setattr("jgo.maven._core.DEFAULT_REMOTE_REPOS", {})
@@ -86,6 +90,40 @@ def test_a_jar_with_another_sum_is_refused_and_not_cached(repository, sums, tmp_
 def test_a_jar_that_cannot_be_fetched_is_named(repository, sums):
     with pytest.raises(LocalKafkaError, match=r"Could not fetch group:name:1\.0"):
         fetch_classpath(sums)
+
+
+class Mirror(BaseHTTPRequestHandler):
+    def do_GET(self):
+        is_known = self.headers["Authorization"] == "Basic " + b64encode(b"builder:p@ss/word").decode()
+        self.send_response(200 if is_known and self.path == "/all/group/name/1.0/name-1.0.jar" else 404)
+        self.end_headers()
+        self.wfile.write(JAR)
+
+
+def test_jars_come_from_the_mirror_in_mavens_settings(repository, sums, tmp_path, monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        (tmp_path / ".m2").mkdir()
+        (tmp_path / ".m2/settings.xml").write_text(f"""<settings xmlns="http://maven.apache.org/SETTINGS/1.2.0">
+          <mirrors>
+            <mirror><id>rest</id><mirrorOf>*,!central</mirrorOf><url>{url}/rest</url></mirror>
+            <mirror><id>all</id><mirrorOf>external:*</mirrorOf><url>{url}/all/</url></mirror>
+          </mirrors>
+          <servers>
+            <server><id>all</id><username>builder</username><password>${{env.MIRROR_PASSWORD}}</password></server>
+          </servers>
+        </settings>""")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            monkeypatch.setenv("MIRROR_PASSWORD", "mistyped")
+            with pytest.raises(LocalKafkaError, match=f"{url}/all") as refusal:
+                fetch_classpath(sums)
+            assert "mistyped" not in str(refusal.value)
+            monkeypatch.setenv("MIRROR_PASSWORD", "p@ss/word")
+            assert Path(fetch_classpath(sums)).read_bytes() == JAR
+        finally:
+            server.shutdown()
 
 
 def test_an_unknown_kafka_version_lists_the_known_ones():

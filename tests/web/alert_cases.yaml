@@ -45,6 +45,22 @@ tests:
         exp_samples: [{labels: '{severity="critical"}', value: 1}]
   - interval: 1m
     input_series:
+      - {series: 'threshold_stalled_seconds{work="read t[0]",cause="NoLeader"}', values: 5 65}
+    promql_expr_test:
+      - {eval_time: 0m, expr: 'ALERTS{alertname="ThresholdStalled",alertstate="firing"}', exp_samples: []}
+      - eval_time: 1m
+        expr: 'sum by (cause) (ALERTS{alertname="ThresholdStalled",alertstate="firing"})'
+        exp_samples: [{labels: '{cause="NoLeader"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'threshold_kafka_throttled_seconds_total{request="fetch"}', values: 0+1x9 10+50x10}
+    promql_expr_test:
+      - {eval_time: 14m, expr: 'ALERTS{alertname="ThresholdThrottled",alertstate="firing"}', exp_samples: []}
+      - eval_time: 18m
+        expr: 'sum by (request) (ALERTS{alertname="ThresholdThrottled",alertstate="firing"})'
+        exp_samples: [{labels: '{request="fetch"}', value: 1}]
+  - interval: 1m
+    input_series:
       - {series: 'threshold_lag_offsets{partition="0"}', values: 600000x20}
       - {series: 'threshold_lag_offsets{partition="1"}', values: 0x9 600000x10}
     promql_expr_test:

@@ -36,7 +36,8 @@ def test_counts_what_was_committed(site):
 def test_metrics_pass_promtool_and_show_no_id(site):
     text = site.workers[0].get("/metrics")[1]
     promtool("check", "metrics", text=text)
-    assert set(re.findall(r'(\w+)="', text)) == {"disposition", "outcome", "code", "kind", "le", "partition", "topic"}
+    labels = set(re.findall(r'(\w+)="', text)) - {"work", "cause"}  # Those two show only in a stall.
+    assert labels == {"disposition", "outcome", "code", "kind", "le", "partition", "topic", "request"}
 
 
 def test_alerts_and_the_manual_name_real_metrics(site):

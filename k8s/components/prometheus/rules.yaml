@@ -38,6 +38,17 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "{{ $labels.instance }} keeps retrying requests to Kafka."
+        - alert: ThresholdStalled
+          expr: threshold_stalled_seconds > 60
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.instance }} cannot {{ $labels.work }}: {{ $labels.cause }}."
+        - alert: ThresholdThrottled
+          expr: rate(threshold_kafka_throttled_seconds_total[2m]) > 0.25
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "A Kafka quota holds back the {{ $labels.request }} requests of {{ $labels.instance }}."
         - alert: ThresholdLagHigh
           expr: sum by (namespace) (threshold_lag_offsets) > 1000000
           for: 5m
