@@ -166,6 +166,16 @@ class Settings(BaseSettings):
     session_timeout_seconds: int = _setting(
         10, "How long a silent worker keeps its partitions.", "1 to 1800", ge=1, le=1800
     )
+    standby_replicas: int = _setting(
+        1, "How many other workers keep a copy of each partition, ready to take it over.", "0 to 10", ge=0, le=10
+    )
+    handover_seconds: int = _setting(
+        45,
+        "How long a worker that is told to stop works on, until others can take over.",
+        "0 to 86400",
+        ge=0,
+        le=86_400,
+    )
     skip_expired_input: bool = _setting(
         False, "Go on when Kafka has deleted input that was never read.", "true or false"
     )

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from aiokafka import errors
 from aiokafka.protocol.admin import CreatePartitionsRequest, CreateTopicsRequest, DescribeConfigsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
-from aiokafka.protocol.group import HeartbeatRequest
 
 from processor.kafka.cluster import GROUP, REQUEST_TIMEOUT_MS, Cluster, Partition, by_topic
 from processor.kafka.errors import Fatal, Setback
+from processor.kafka.membership import Membership
 
 _TOPIC = 2
 _BROKERS_DEFAULT = -1
@@ -18,11 +18,6 @@ _DENIED = (
     errors.ClusterAuthorizationFailedError.errno,
     errors.PolicyViolationError.errno,
 )
-
-
-class Membership(NamedTuple):
-    generation: int
-    member_id: str
 
 
 class GroupOffset(NamedTuple):
@@ -93,9 +88,3 @@ async def commit_group_offsets(
     for topic, rows in answer.topics:
         for number, code in rows:
             cluster.check(code, f"the offset of group {group} on {Partition(topic, number)}")
-
-
-async def confirm_membership(cluster: Cluster, group: str, membership: Membership) -> None:
-    """Raise unless the assignment of this generation still stands."""
-    answer = await cluster.send(await cluster.coordinator(GROUP, group), HeartbeatRequest(group, *membership))
-    cluster.check(answer.error_code, f"group {group}")

@@ -74,6 +74,10 @@ class Metrics:
             ("overdue_parents", f"Open past their deadline, counted up to {MOST_OVERDUE}.", restored, "overdue"),
         ):
             yield _gauge(name, text, ["partition"], ((shard.partition, getattr(shard, field)) for shard in shards))
+        flags = ((each.partition, each.caught_up) for each in vitals.standbys)
+        yield _gauge("standby_caught_up", "1 when the standby could take over at once.", ["partition"], flags)
+        behind = ((each.partition, each.behind) for each in vitals.standbys if each.behind is not None)
+        yield _gauge("standby_lag_offsets", "Changelog offsets that the standby lacks.", ["partition"], behind)
         lags = ((topic, shard.partition, lag) for shard in restored for topic, lag in shard.lag.items())
         yield _gauge("lag_offsets", "Readable offsets not yet committed.", ["topic", "partition"], lags)
         yield GaugeMetricFamily(

@@ -49,9 +49,10 @@ class Owners:
         return lookups.merge(list(stretches.values()), query.limit)
 
     async def vitals(self) -> tuple[dict[str, Vitals], list[Unavailable]]:
-        """Of each owner that answers, by URL, and why the others do not."""
-        owners = self._by_owner({*range(await self._homes()), *self._worker.app.owner_urls()})
-        return await self._ask_each(owners, AboutVitals(), Vitals)
+        """Of each worker that answers, by URL, and why the others do not."""
+        homes, owned = await self._homes(), self._owned_by_url()
+        owners = self._by_owner(set(range(homes)).union(*owned.values()))
+        return await self._ask_each({url: owners.get(url, []) for url in (*owners, *owned)}, AboutVitals(), Vitals)
 
     def answer(self, question: Question) -> bytes:
         return answer(self._worker, self._monitor, question)
@@ -65,8 +66,12 @@ class Owners:
         except TimeoutError:
             raise Unavailable("this worker has yet to learn from Kafka where parents live") from None
 
+    def _owned_by_url(self) -> dict[str, list[int]]:
+        return self._worker.plan.owned_by_url if self._worker.plan else {}
+
     def _by_owner(self, partitions: Iterable[int]) -> dict[str, list[int]]:
-        urls, owners = self._worker.app.owner_urls(), defaultdict(list)
+        urls = {partition: url for url, owned in self._owned_by_url().items() for partition in owned}
+        owners = defaultdict(list)
         for partition in sorted(partitions):
             owners[urls.get(partition, "")].append(partition)
         return owners
@@ -78,7 +83,8 @@ class Owners:
         replies = await asyncio.gather(*(self._ask(*owner, about) for owner in owners.items()), return_exceptions=True)
         for url, reply in zip(owners, replies, strict=True):
             if isinstance(reply, Unavailable):
-                troubles.append(reply)
+                if owners[url]:  # No answer depends on a worker that only stands by.
+                    troubles.append(reply)
             elif isinstance(reply, BaseException):
                 raise reply
             else:
@@ -87,7 +93,8 @@ class Owners:
 
     async def _ask(self, url: str, partitions: list[int], about: Topic) -> bytes:
         question = Question(self._worker.settings.app_id, partitions, about)
-        if self._worker.shards.leading.keys() >= set(partitions):
+        is_here = self._worker.shards.leading.keys() >= set(partitions) if partitions else url == self._worker.url
+        if is_here:
             await asyncio.sleep(0)  # The other owners start meanwhile, and results go on between a page's questions.
             return self.answer(question)
         which = f"partition{'s' * (len(partitions) > 1)} {', '.join(map(str, partitions))}"

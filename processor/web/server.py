@@ -81,7 +81,7 @@ def _probes(worker: Worker, metrics: Metrics) -> list[web.RouteDef]:
     async def ready(_: web.Request) -> web.Response:
         if worker.is_ready:
             return web.Response(text="ready\n")
-        return web.Response(status=503, text="restoring\n" if worker.group.membership else "joining the group\n")
+        return web.Response(status=503, text=f"{worker.waits_for}\n")
 
     async def scrape(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(metrics.registry), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

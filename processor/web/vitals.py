@@ -29,11 +29,18 @@ class ShardVitals(Struct):
     lag: dict[str, int] = {}  # By topic.
 
 
+class StandbyVitals(Struct):
+    partition: int
+    caught_up: bool
+    behind: int | None  # Changelog offsets; None until it has heard from Kafka.
+
+
 class Vitals(Struct):
     shards: list[ShardVitals]
     results: dict[int, int]  # By slot of time.
     deadline_wait_seconds: float
     deadline_held_by: list[tuple[str, int, int]]  # Topic, partition, and offsets to go.
+    standbys: list[StandbyVitals] = []
 
 
 def slot_now() -> int:
@@ -57,6 +64,10 @@ class Monitor:
             dict(self._results),
             0 if horizon.waiting_since is None else time.monotonic() - horizon.waiting_since,
             [(*partition, offsets) for partition, offsets in horizon.held_by.items()],
+            [
+                StandbyVitals(number, shard.replica.caught_up, shard.replica.behind)
+                for number, shard in sorted(self._worker.shards.standing_by.items())
+            ],
         )
 
 

@@ -5,11 +5,11 @@ from typing import cast
 
 from processor.settings import Settings
 from processor.worker.intake import Delivery
-from processor.worker.patches.faust_parts import App, OnAssigned, PassThrough, Table
+from processor.worker.patches.faust_parts import App, PassThrough, Table
 
 
-def create_app(settings: Settings, url: str, on_assigned: OnAssigned) -> tuple[App, Table]:
-    app = App(settings, url, on_assigned)
+def create_app(settings: Settings) -> tuple[App, Table]:
+    app = App(settings)
     child_results = app.topic(settings.input_topic, schema=PassThrough(), acks=False)
     parents = app.Table("parents", key_type=bytes, value_type=bytes)
 

@@ -7,9 +7,10 @@ from contextlib import suppress
 import msgspec
 
 from processor.kafka import admin
-from processor.kafka.admin import GroupOffset, Membership
+from processor.kafka.admin import GroupOffset
 from processor.kafka.cluster import Cluster, Partition
 from processor.kafka.errors import Setback
+from processor.kafka.membership import Coordinator, Membership
 from processor.kafka.tasks import persist
 from processor.settings import Settings
 from processor.state.position import Position
@@ -46,8 +47,7 @@ class Group:
 
     async def confirm(self) -> None:
         """Raise Setback unless the group still gives this worker the shards that it holds."""
-        membership = self._member()
-        await admin.confirm_membership(self._cluster, self._settings.app_id, membership)
+        await Coordinator(self._cluster, self._settings.app_id).heartbeat(self._member())
 
     async def offsets(self, partitions: Iterable[Partition]) -> dict[Partition, GroupOffset]:
         wanted = list(partitions)

@@ -40,19 +40,19 @@ async def _main(settings: Settings, serve: Serve) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     worker, code = Worker(settings), 1
-    loops = [asyncio.get_running_loop()]
+    loop = asyncio.get_running_loop()
     # Not through the loop, which may be the very thing that is stuck.
-    signal.signal(signal.SIGUSR1, lambda *_: log_stacks(loops))
+    signal.signal(signal.SIGUSR1, lambda *_: log_stacks(filter(None, [loop, worker.member.loop])))
     try:
         _check_data_dir(settings)
         async with serve(worker):
-            await race(worker.run(), stop.wait())
+            await race(worker.run(), _until_stopped(worker, stop))
         code = 0
     except (Fatal, NewerFormat) as error:
         log.critical("Stopping: %s.", error)
     except (Exception, asyncio.CancelledError):  # A cancellation that leaks from a library is no normal end.
         log.critical("Stopping after an unexpected error.", exc_info=True)
-    # aiokafka's goodbye waits for a broker that may be gone. All that matters is committed or will be redone.
+    # A goodbye waits for a broker that may be gone. All that matters is committed or will be redone.
     watchdog = threading.Timer(_STOP_SECONDS, os._exit, [code])
     watchdog.daemon = True
     watchdog.start()
@@ -60,6 +60,13 @@ async def _main(settings: Settings, serve: Serve) -> int:
     if code == 0:
         log.info("Stopped.")
     return code
+
+
+async def _until_stopped(worker: Worker, stop: asyncio.Event) -> None:
+    """A second signal cuts the handover short."""
+    await stop.wait()
+    stop.clear()
+    await race(worker.hand_over(), stop.wait())
 
 
 def _check_data_dir(settings: Settings) -> None:

@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import socket
+import time
 from collections.abc import Callable
+from math import inf
 
-from processor.kafka.admin import Membership
 from processor.kafka.cluster import Cluster
+from processor.kafka.membership import Membership
 from processor.kafka.tasks import persist, race
 from processor.settings import Settings
 from processor.state.ledger import Commit
@@ -15,11 +17,17 @@ from processor.worker.app import create_app
 from processor.worker.disk import Disk
 from processor.worker.group import Group
 from processor.worker.horizon import Horizon
+from processor.worker.member import Member
+from processor.worker.protocol import Plan
 from processor.worker.shards import Shards
 from processor.worker.shared import Shared
 from processor.worker.topics import Topics
 
 log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_ANNOUNCE_SECONDS = 5  # A worker that cannot even tell the group that it leaves has nothing to wait for.
+_LAST_OFFSET = 2**63  # Replicas are compared by their distance from it, which takes no request for the true end.
 
 
 def advertised_url(settings: Settings) -> str:
@@ -36,18 +44,30 @@ class Worker:
         self.topics = Topics(settings, self.cluster)
         self.group = Group(settings, self.cluster)
         self.horizon = Horizon(settings, self.cluster, self.topics, self.group)
-        self.app, self.table = create_app(settings, advertised_url(settings), self._assigned)
+        self.app, self.table = create_app(settings)
+        self.url = advertised_url(settings)
+        self.member = Member(settings, self.url, self._assigned, self._dropped)
+        self.plan: Plan | None = None  # Set while this worker is in the group.
         self.on_commit: Callable[[Commit, float], None] = lambda commit, seconds: None
         disk = Disk(settings.data_dir.absolute() / settings.app_id, self.table, self.memory)
         shared = Shared(
             settings, self.memory, self.cluster, self.topics, self.group, disk, self.app.deliver, self._committed
         )
         self.shards = Shards(shared)
+        self._has_warmed_up = False
 
     @property
     def is_ready(self) -> bool:
-        """In the group, with every shard restored."""
-        return self.group.membership is not None and all(shard.leader for shard in self.shards.leading.values())
+        return self.waits_for is None
+
+    @property
+    def waits_for(self) -> str | None:
+        """Why it is not ready. Standbys count only at the start: a worker's death must not make the others unready."""
+        if self.plan is None or self.member.is_out_of_touch:
+            return "joining the group"
+        if not all(shard.leader for shard in self.shards.leading.values()):
+            return "restoring"
+        return None if self._has_warmed_up else "catching up as a standby"
 
     async def run(self) -> None:
         """Work until cancelled. Raises what must end the process."""
@@ -55,26 +75,66 @@ class Worker:
         await persist("set up the topics", self.topics.prepare)
         await self.shards.open()
         horizon = self.horizon.run(self._needs_horizon, self._sweep_until)
-        await race(self._join(), self.shards.run(), self.group.run(), horizon)
+        await race(
+            self._run_agent(), self._join(), self._track_replicas(), self.shards.run(), self.group.run(), horizon
+        )
 
-    async def _join(self) -> None:
+    async def _run_agent(self) -> None:
         await self.app.start()
         await asyncio.shield(self.app.failed)
+
+    async def _join(self) -> None:
+        await self.app.listening.wait()
+        await self.member.run()
+
+    async def _track_replicas(self) -> None:
+        while True:
+            held = self.shards.leading | self.shards.standing_by
+            caught_up = {number for number, shard in held.items() if shard.leader or shard.replica.caught_up}
+            behind = {number: _LAST_OFFSET - self.shards[number].replica.offset for number in self.shards.on_disk}
+            self.member.behind = behind | dict.fromkeys(caught_up, 0)
+            if share := self.plan and self.plan.share:
+                self._has_warmed_up |= caught_up >= share.followed and share.owned >= share.goal_owned
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def hand_over(self) -> None:
+        """Work on until other workers have caught up and taken every partition, if any stays."""
+        self.member.leaving, started = True, time.monotonic()
+        while (plan := self.plan) and (membership := self.group.membership) and plan.share.owned:
+            others = dict(plan.peers)
+            own = others.pop(membership.member_id, None)
+            if own is None or all(peer.leaving for peer in others.values()):
+                return
+            if time.monotonic() - started >= min(
+                self.settings.handover_seconds, inf if own.leaving else _ANNOUNCE_SECONDS
+            ):
+                log.warning("Stopping before another worker can take over partitions %s.", sorted(plan.share.owned))
+                return
+            await asyncio.sleep(_TICK_SECONDS)
 
     async def stop(self) -> None:
         """Commit what is folded, close the stores, and leave the group."""
         await self.shards.stop()
+        await self.member.leave()
         await self.app.stop()
         await self.cluster.close()
 
-    def _assigned(self, numbers: set[int], membership: Membership) -> None:
-        before, self.group.membership = self.group.membership, membership
-        if before is None or before.member_id != membership.member_id:
-            # After a missed generation, another worker may have had any of the shards.
-            self.shards.assign(set(), numbers)
-        kept = numbers & self.shards.leading.keys()
-        log.info("Holding partitions %s.", sorted(numbers), extra={"kept": sorted(kept)})
-        self.shards.assign(numbers, set())
+    def _assigned(self, membership: Membership, plan: Plan) -> None:
+        before, self.group.membership, self.plan, share = self.plan, membership, plan, plan.share
+        # A leader starts anew if another worker has had its partition in a generation that this one missed.
+        kept = share.kept & self.shards.leading.keys()
+        if before is None or (before.share.owned, before.share.followed) != (share.owned, share.followed):
+            extra = {"kept": sorted(kept), "standbys": sorted(share.followed)}
+            log.info("Holding partitions %s.", sorted(share.owned), extra=extra)
+        self.app.assigned(share.owned)
+        if stale := (share.owned & self.shards.leading.keys()) - kept:
+            self.shards.assign(kept, share.followed | stale)
+        self.shards.assign(share.owned, share.followed)
+
+    def _dropped(self) -> None:
+        """Other workers may hold any of its partitions by now."""
+        self.group.membership = self.plan = None
+        self.shards.assign(set(), {*self.shards.leading, *self.shards.standing_by})
 
     def _committed(self, commit: Commit, seconds: float) -> None:
         self.on_commit(commit, seconds)

@@ -11,7 +11,7 @@ from processor.localkafka import LocalKafka
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.contenders import CONTENDERS, WORKER
 from tests.benchmarks.page import write_page
-from tests.benchmarks.parts import commands, latency, one_parent, open_parents, shapes, wide
+from tests.benchmarks.parts import commands, failover, latency, one_parent, open_parents, shapes, side_by_side, wide
 from tests.benchmarks.results import Results
 from tests.benchmarks.workloads import SHAPES
 
@@ -36,6 +36,8 @@ GROUPS = {
         "deadlines": wide.deadlines,
         **dict.fromkeys(("workers", "idle"), wide.workers),
     },
+    "failover": {"failover": failover.measure},
+    "side-by-side": {"release": side_by_side.release, "standbys": side_by_side.standbys},
     "commands": {"replay": commands.replay, "send": commands.send, "client": commands.client, "help": commands.help_},
 }
 PARTS = {name: part for group in GROUPS.values() for name, part in group.items()}
@@ -66,8 +68,8 @@ def main(selection, names, scale, rounds, settings, profile, publish) -> None:
         name: PARTS[name] for word in selection or GROUPS if word != "report" for name in GROUPS.get(word, [word])
     }
     contenders = [CONTENDERS[name] for name in names or CONTENDERS]
-    if WORKER not in contenders and chosen.keys() - {*SHAPES, "latency", "restore"}:
-        raise click.UsageError("Only the shapes, latency and restore can run without the worker.")
+    if WORKER not in contenders and chosen.keys() - {*SHAPES, "latency", "restore", "failover"}:
+        raise click.UsageError("Only the shapes, latency, restore and failover can run without the worker.")
     failures = 0
     if chosen:
         gc.disable()  # a collection in this process would count as the contender's latency

@@ -4,12 +4,14 @@ import hashlib
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from processor.localkafka import fetch_classpath, find_java
+from tests.support import install_release
 
 THRESHOLD = str(Path(sys.executable).with_name("threshold"))
 QUIX = "quixstreams==3.28.0"
@@ -24,6 +26,16 @@ STREAMS_SETTINGS = {
     "latency": ["commit.interval.ms=10", "linger.ms=0", "poll.ms=5"],
     # Streams does not leave its group on close: without a static ID, a restart would wait out the session.
     "restore": [*_BACKLOG[1:], "commit.interval.ms=100", "poll.ms=5", "group.instance.id=peer"],
+    "failover": ["num.standby.replicas=1"],
+    # Brokers refuse a session under 6 s by default. A dead instance's open transaction must end within that too.
+    "tuned failover": [
+        "num.standby.replicas=1",
+        "session.timeout.ms=6000",
+        "heartbeat.interval.ms=200",
+        "transaction.timeout.ms=4000",
+        "linger.ms=0",
+        "poll.ms=5",
+    ],
 }
 
 
@@ -65,8 +77,17 @@ def _faust(_: str) -> list[str]:
     return [sys.executable, str(_PEERS / "faust_peer.py"), "worker", "--without-web"]
 
 
+@cache
+def _released() -> tuple[tempfile.TemporaryDirectory[str], list[str]]:
+    """The directory lasts as long as this process."""
+    directory = tempfile.TemporaryDirectory()
+    return directory, [*install_release(Path(directory.name)), "worker"]
+
+
 WORKER = Contender("threshold", "This worker", lambda _: [THRESHOLD, "worker"])
 STREAMS = Contender("streams", "Kafka Streams", _streams)
+TUNED_STREAMS = Contender("tuned streams", "Kafka Streams, tuned", lambda test: _streams(f"tuned {test}"))
+RELEASED = Contender("0.1.0", "Release 0.1.0", lambda _: _released()[1])
 CONTENDERS = {
     each.name: each
     for each in (

@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Self
+from urllib.request import urlopen
 
 import psutil
 from confluent_kafka import Consumer, TopicPartition
@@ -49,6 +50,7 @@ class Deployment:
             **(settings or {}),
         }
         self.processes: list[subprocess.Popen[bytes]] = []
+        self._ports: dict[int, int] = {}  # by process ID
         self._command = contender.command(test)
 
     def __enter__(self) -> Self:
@@ -78,14 +80,24 @@ class Deployment:
         inherited = {name: value for name, value in os.environ.items() if "THRESHOLD_" not in name}
         return inherited | {f"THRESHOLD_{k.upper()}": str(v) for k, v in (self.settings | settings).items()}
 
-    def start(self) -> None:
+    def start(self, disk: str = "") -> None:
         """Starts one more process."""
         self._port = free_port()
-        data_dir = self.directory / "state" / str(len(self.processes))
+        data_dir = self.directory / "state" / (disk or str(len(self.processes)))
         data_dir.mkdir(parents=True, exist_ok=True)
         env = self.environment(data_dir=data_dir, http_port=self._port)
         env["ROCKSDB_SHAREDLIB_DIR"] = str(self.directory)  # where Kafka Streams unpacks its native library
         self.processes.append(self._spawn(env))
+        self._ports[self.processes[-1].pid] = self._port
+
+    def start_two(self) -> None:
+        self.start()
+        self.start()
+        self.await_that(lambda: self.members() == 2, "both hold partitions")
+
+    def lose_oldest(self, signal_number: int) -> None:
+        """It is no longer expected to live, and is ended with the deployment."""
+        self.processes.pop(0).send_signal(signal_number)
 
     def _spawn(self, env: dict[str, str]) -> subprocess.Popen[bytes]:
         return self._tether.spawn(self._command, self.directory / "log", env)
@@ -112,6 +124,19 @@ class Deployment:
 
     def await_ready(self) -> None:
         self.await_that(lambda: self.status_of("/readyz") == 200, "it is ready")
+
+    def await_standbys(self) -> None:
+        """Until every process has standbys, and all have caught up."""
+
+        def caught_up(process: subprocess.Popen[bytes]) -> bool:
+            try:
+                with urlopen(f"http://127.0.0.1:{self._ports[process.pid]}/metrics") as answer:
+                    flags = re.findall(rb"^threshold_standby_caught_up\S* (\d)", answer.read(), re.MULTILINE)
+            except OSError:
+                return False
+            return set(flags) == {b"1"}
+
+        self.await_that(lambda: all(map(caught_up, self.processes)), "the standbys have caught up", 0.25)
 
     def load(self, backlog: Backlog, before_commit: Callable[[], None] = lambda: None) -> Loaded:
         return load(backlog, self.kafka.bootstrap, self.topics["input"], before_commit)
@@ -162,11 +187,11 @@ class Deployment:
             self._ensure_alive(give_up, f"stalled at offsets {offsets} of {ends}")
             time.sleep(poll_seconds)
 
-    def await_that(self, condition: Callable[[], bool], what: str) -> None:
+    def await_that(self, condition: Callable[[], bool], what: str, poll_seconds: float = 0.05) -> None:
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while not condition():
             self._ensure_alive(give_up, f"timed out waiting until {what}")
-            time.sleep(0.05)
+            time.sleep(poll_seconds)
 
     def members(self) -> int:
         """How many members of the group hold partitions."""

@@ -45,7 +45,7 @@ def follow_outcomes(deployment: Deployment) -> Consumer:
 def measure_latency(deployment: Deployment, workload: Workload, rate: int) -> dict[str, float]:
     records = list(workload.records())
     figures: dict[str, float] = {}
-    with _Arrivals(deployment) as arrivals, deployment.measuring(figures):
+    with Arrivals(deployment) as arrivals, deployment.measuring(figures):
         sent = _send(deployment, records, rate)
         sending_seconds = max(sent.values()) - min(sent.values())
         deployment.await_that(lambda: len(arrivals.times) >= len(sent), "every outcome has come")
@@ -83,7 +83,7 @@ def _send(deployment: Deployment, records: list[tuple[bytes, bytes]], rate: int)
     return sent
 
 
-class _Arrivals(threading.Thread):
+class Arrivals(threading.Thread):
     """Notes when each new outcome can first be read."""
 
     def __init__(self, deployment: Deployment) -> None:
@@ -97,7 +97,7 @@ class _Arrivals(threading.Thread):
             if (message := self._consumer.poll(0.1)) is not None and not message.error():
                 self.times[message.key()] = time.monotonic()
 
-    def __enter__(self) -> "_Arrivals":
+    def __enter__(self) -> "Arrivals":
         self.start()
         return self
 

@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from tests.benchmarks.contenders import CONTENDERS, STREAMS, STREAMS_SETTINGS
+from tests.benchmarks.contenders import CONTENDERS, RELEASED, STREAMS, STREAMS_SETTINGS, WORKER
 from tests.benchmarks.lookups import LISTS
-from tests.benchmarks.parts import commands, latency, open_parents, wide
+from tests.benchmarks.parts import commands, failover, latency, open_parents, side_by_side, wide
 from tests.benchmarks.results import Results
 from tests.benchmarks.workloads import KINDS, SHAPES
 
@@ -176,6 +176,32 @@ def workers(results: Results) -> Table:
     ]
 
 
+def failovers(results: Results) -> Table:
+    rows = [
+        ["Longest wait for an outcome, in seconds", "After `kill -9`", "After a host goes silent", "While one joins"]
+    ]
+    for contender in failover.ROUNDS:
+        tests = (f"failover, {event}" for event in ("kill", "silence", "join"))
+        rows.append([contender.title, *(_each(results, test, "seconds", contender.name) or _MISSING for test in tests)])
+    return rows
+
+
+def releases(results: Results) -> Table:
+    rows = [["Shape", "0.1.0, records/s", "Each round", "Now, records/s", "Each round", "Now against 0.1.0"]]
+    for shape in side_by_side.RESULTS:
+        test = f"release, {shape}"
+        rows.append([shape, *_compared(results, (test, RELEASED.name), (test, WORKER.name))])
+    return rows
+
+
+def standbys(results: Results) -> Table:
+    rows = [["Shape", "Without, records/s", "Each round", "With, records/s", "Each round", "Kept", "Trailing, s"]]
+    for shape in side_by_side.STANDBY_SHAPES:
+        without, with_one = ((f"{count} standbys, {shape}", WORKER.name) for count in (0, 1))
+        rows.append([shape, *_compared(results, without, with_one), *_cells(results, with_one[0], "trailing_seconds")])
+    return rows
+
+
 def stored(results: Results) -> Table:
     disk, changelog = _bytes_each(results, "disk_bytes"), _bytes_each(results, "changelog_bytes")
     rows = [[title, number(disk[n]), number(changelog[n])] for n, title in enumerate(("A child", "A parent"))]
@@ -183,7 +209,7 @@ def stored(results: Results) -> Table:
 
 
 def sizing(results: Results) -> Table:
-    """For a billion results a day, a peak of ten times the mean, and the default retentions."""
+    """For a billion results a day, a peak of ten times the mean, the default retentions and one standby."""
     daily, peak_factor, child_days, parent_days = 1e9, 10, 14, 400
     peak = peak_factor * daily / 86_400
     rows = [["Calculated for", "Workers", "Partitions", "Disk of all workers, GB", "Changelog, GB for each replica"]]
@@ -191,9 +217,9 @@ def sizing(results: Results) -> Table:
         children, rate = SHAPES[shape].children, results.median(shape, "rate")
         count = math.nan if math.isnan(rate) else math.ceil(2 * peak / rate) + 1
         room = []
-        for figure in ("disk_bytes", "changelog_bytes"):
+        for figure, copies in (("disk_bytes", 2), ("changelog_bytes", 1)):
             child, parent = _bytes_each(results, figure)
-            room.append(number(daily * (child_days * child + parent_days * parent / children) / 1e9))
+            room.append(number(copies * daily * (child_days * child + parent_days * parent / children) / 1e9))
         rows.append([f"{shape} ({children:,} children a parent)", number(count), number(4 * count), *room])
     return rows
 
@@ -223,6 +249,13 @@ def _cells(results: Results, test: str, *figures: str, contender: str = "thresho
 
 def _each(results: Results, test: str, figure: str, contender: str) -> str:
     return "; ".join(map(number, results.values(test, figure, contender)))
+
+
+def _compared(results: Results, *sides: tuple[str, str]) -> list[str]:
+    """The rates of two tests and contenders, and the second against the first."""
+    rates = [results.median(test, "rate", contender) for test, contender in sides]
+    rounds = [_each(results, test, "rate", contender) for test, contender in sides]
+    return [number(rates[0]), rounds[0], number(rates[1]), rounds[1], number(rates[1] / rates[0], "×")]
 
 
 def _lookup_names() -> list[str]:

@@ -6,12 +6,9 @@ from importlib.metadata import version
 
 import faust
 import pytest
-from aiokafka import AIOKafkaConsumer
-from aiokafka.consumer.group_coordinator import GroupCoordinator
 from faust.stores.rocksdb import Store
 from faust.tables import TableManager
 from faust.transport.conductor import Conductor
-from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
 
 from processor.settings import Settings
 from processor.worker.app import create_app
@@ -25,9 +22,6 @@ def test_the_versions_are_those_that_the_patches_were_read_against():
 @pytest.mark.parametrize(
     ("owner", "uses"),
     [
-        (AIOKafkaConsumer, ["self._coordinator ="]),
-        (GroupCoordinator, ["self.generation =", "self.member_id =", "self._coordination_task ="]),
-        (AIOKafkaConsumerThread, ["self._consumer =", "def _ensure_consumer", "consumer.RebalanceListener(self)"]),
         (Conductor, ["def _update_tp_index", "def _update_callback_map", "self.on_message ="]),
         (Store, ["def _db_for_partition", "self._dbs =", "self.rocksdb_options.open(", "def partition_path"]),
         (TableManager, ["self._tables_finalized =", "self._tables_registered ="]),
@@ -41,8 +35,7 @@ def test_what_the_patches_reach_for_is_there(owner, uses):
 @pytest.mark.parametrize(
     ("patch", "overrides"),
     [
-        (faust_parts._MemberThread, ["_create_worker_consumer", "on_start"]),
-        (faust_parts._Member, ["_new_consumer_thread", "commit", "verify_all_partitions_active", "on_buffer_full"]),
+        (faust_parts._Consumer, ["subscribe", "commit", "on_buffer_full"]),
         (faust_parts.PassThrough, ["loads_key", "loads_value"]),
         (faust_parts.App, ["on_init_dependencies", "_create_directories", "on_stop", "crash"]),
     ],
@@ -54,7 +47,7 @@ def test_each_override_still_overrides_something(patch, overrides):
 
 async def test_the_app_has_an_agent_and_a_rocksdb_table_that_refuses_the_unsafe_way(tmp_path):
     before = signal.getsignal(signal.SIGUSR2)
-    app, table = create_app(Settings(data_dir=tmp_path), "http://127.0.0.1:1", lambda *_: None)
+    app, table = create_app(Settings(data_dir=tmp_path))
     assert isinstance(app, faust.App)
     assert list(app.agents) == ["check_thresholds"]
     assert isinstance(table.data, Store)

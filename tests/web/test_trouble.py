@@ -3,19 +3,31 @@
 import json
 import time
 
+import pytest
+
 from processor.localkafka import free_port
 from processor.messages.partitioning import partition_of
 from tests.support import Deployment, wait_until
+from tests.support.relay import Relay
 from tests.web.site import TOKEN, ask, follow, path_of, register, results, samples, threshold, total, wait_shared
 
 NAMES = [f"parent-{number}" for number in range(12)]
 
 
-def test_an_owner_that_is_away_is_never_a_missing_parent(deployment):
+@pytest.fixture
+def relay():
+    """It outlives the worker behind it, whose death therefore takes a session to notice."""
+    with Relay() as relay:
+        yield relay
+
+
+def test_an_owner_that_is_away_is_never_a_missing_parent(deployment, relay):
     deployment.create_topics(internal=True)
     deployment.send(*(register(name, expected=2, children=["a", "b"]) for name in NAMES))
-    workers = stays, goes = [deployment.start_worker(wait=False, session_timeout_seconds=15) for _ in range(2)]
-    wait_shared(workers)
+    deployment.settings |= {"session_timeout_seconds": 15}
+    stays = deployment.start_worker(wait=False)
+    goes = deployment.start_worker(wait=False, http_port=relay.target_port, http_advertised_url=relay.url)
+    wait_shared([stays, goes])
     deployment.wait_drained()
     [away] = [int(sample.labels["partition"]) for sample in samples([goes], "partition_restored")]
     lost = next(name for name in NAMES if partition_of(name.encode(), 2) == away)
@@ -25,7 +37,7 @@ def test_an_owner_that_is_away_is_never_a_missing_parent(deployment):
     goes.kill()
     status, problem = ask(stays, path_of(lost))
     assert (status, problem["error"]) == (503, "unavailable")
-    assert goes.url in problem["message"]
+    assert relay.url in problem["message"]
     assert ask(stays, "/v1/parents")[0] == 503
     assert ask(stays, path_of(kept))[0] == 200
     status, page = stays.get("/")

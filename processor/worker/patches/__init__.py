@@ -1,1 +1,1 @@
-"""Every touch of Faust's or aiokafka's internals. tests/unit/test_patches.py fails when an upgrade moves one."""
+"""Every touch of Faust's internals. tests/unit/test_patches.py fails when an upgrade moves one."""

@@ -1,10 +1,12 @@
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.ObjectReader;
+import com.sun.net.httpserver.HttpServer;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.UncheckedIOException;
+import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.time.Instant;
@@ -117,7 +119,7 @@ public class Peer {
         }
     }
 
-    static KafkaStreams start(Map<String, String> env, String[] arguments) {
+    static KafkaStreams start(Map<String, String> env, String[] arguments) throws IOException {
         Properties settings = new Properties();
         settings.put("bootstrap.servers", env.get("THRESHOLD_BROKERS"));
         settings.put("application.id", env.get("THRESHOLD_APP_ID"));
@@ -139,6 +141,25 @@ public class Peer {
             .addSink("summaries", env.get("THRESHOLD_SUMMARIES_TOPIC"), text.serializer(), bytes.serializer(), "check");
         KafkaStreams streams = new KafkaStreams(topology, settings);
         streams.start();
+        if (settings.containsKey("num.standby.replicas")) reportStandbys(streams, Integer.parseInt(env.get("THRESHOLD_HTTP_PORT")));
         return streams;
+    }
+
+    /** Tells the benchmark, as the worker's metrics do, whether each store is within Streams' acceptable.recovery.lag. */
+    static void reportStandbys(KafkaStreams streams, int port) throws IOException {
+        HttpServer server = HttpServer.create(new InetSocketAddress("127.0.0.1", port), 0);
+        server.createContext("/metrics", exchange -> {
+            StringBuilder lines = new StringBuilder("\n");
+            if (streams.state() == KafkaStreams.State.RUNNING) {
+                for (var store : streams.allLocalStorePartitionLags().values()) {
+                    for (var lag : store.values()) lines.append("threshold_standby_caught_up " + (lag.offsetLag() <= 10_000 ? 1 : 0) + "\n");
+                }
+            }
+            exchange.sendResponseHeaders(200, lines.length());
+            try (var body = exchange.getResponseBody()) {
+                body.write(lines.toString().getBytes(StandardCharsets.UTF_8));
+            }
+        });
+        server.start();
     }
 }
