@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 import uuid
 
 # Flushes come as often under the tests' light load as under a heavy one. Otherwise a disk would hold next to nothing.
@@ -28,8 +29,11 @@ def after(owner, name):
 def remove_fencing():
     """Each process has transactional IDs of its own, so a new owner does not shut out the old one."""
     from processor.worker.leader import Leader
+    from processor.worker.member import Member
 
-    suffix = uuid.uuid4().hex[:6]
+    suffix, dropped = uuid.uuid4().hex[:6], Member._dropped
+    # A zombie that hears of its dismissal in time stops by itself, which is luck and no guard.
+    Member._dropped = lambda member: (time.sleep(2), dropped(member))
 
     @after(Leader, "__init__")
     def _(leader, _):
