@@ -163,7 +163,8 @@ def read(
         return message_id, file, batches
     named = {(element.text or "").strip() for element in find(report, ".//OrgnlMsgId")} - {""}
     if len(named) != 1 or (message_id and named != {message_id}):
-        raise ValueError(f"the report must name one original, but names {sorted(named)}: it cannot be tied to a parent")
+        wanted = f"the original, {message_id!r}" if message_id else "one original"
+        raise ValueError(f"the report must name {wanted}, but names {sorted(named)}: it cannot be tied to a parent")
     header = Element("")
     header.extend(part for group in find(report, ".//OrgnlGrpInfAndSts") for part in group)
     header.extend(find(report, ".//FIToFIPmtStsRpt/TxInfAndSts"))  # pacs.002 has no batches.
@@ -257,6 +258,13 @@ def messages(file_id: str, file: Group, batches: dict[str, Group], percentage: f
         yield {"type": "cancel", "parent_id": file_id, "reason": file.reason or "a batch failed"}
 
 
+def load(path: str | None) -> Element | None:
+    try:
+        return parse(path, forbid_dtd=True).getroot() if path else None
+    except (ParseError, LookupError, ValueError) as error:
+        raise ValueError(f"{path} cannot be read as XML: {error}") from None
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Print the messages for a payment file and its status report.")
     parser.add_argument("submission", help="a prefix for parent IDs, new for each upload: message IDs get reused")
@@ -269,9 +277,8 @@ def main() -> None:
     if not given.original and not given.report:
         parser.error("give --original, --report or both")
     try:
-        roots = [parse(path, forbid_dtd=True).getroot() if path else None for path in (given.original, given.report)]
-        message_id, file, batches = read(roots[0], roots[1], PRESETS[f"iso20022-{given.success}"])
-    except (OSError, ParseError, LookupError, ValueError) as error:
+        message_id, file, batches = read(load(given.original), load(given.report), PRESETS[f"iso20022-{given.success}"])
+    except (OSError, ValueError) as error:
         sys.exit(f"Error: {error}")
     for message in messages(f"{given.submission}/{message_id}", file, batches, given.percentage, given.count):
         print(json.dumps({name: value for name, value in message.items() if value not in (None, [])}))

@@ -13,7 +13,7 @@ from aiokafka import ConsumerRecord
 
 from processor.client import reading
 from processor.client.cluster import ClientError, Cluster
-from processor.client.packing import Failures, checked, entries, id_text, pack_register, pack_results
+from processor.client.packing import Failures, checked, entries, id_text, not_bytes, pack_register, pack_results
 from processor.client.reading import Batches, Start
 from processor.client.rejects import Reject
 from processor.client.sending import Sender
@@ -99,7 +99,7 @@ class Client:
             decide=decide,
             deadline=None if deadline is None else deadline.isoformat(),
             timeout_seconds=timeout_seconds,
-            reports_to=reports_to,
+            reports_to=not_bytes(reports_to, "reports_to"),
             numbered_from=numbered_from,
         )
         if metadata is not None:

@@ -29,6 +29,7 @@ Failures = Iterable[Id] | Mapping[str, Reason] | Mapping[int, Reason]
 
 ENTRIES_A_RECORD = 10_000
 
+_BYTES = bytes, bytearray, memoryview
 _POLICY = Policy()
 _ANY_PARENT = "\0"
 _WRONG_FOR_ANY_PARENT = (Code.TOO_LARGE, Code.MALFORMED, Code.CONFLICTING_REGISTRATION)
@@ -43,14 +44,21 @@ def id_text(value: Id, field: str) -> str:
         raise ValueError(refusal.message) from None
 
 
+def not_bytes(value: Any, field: str) -> Any:
+    """JSON would have their Base64, which is another ID."""
+    if isinstance(value, _BYTES):
+        raise TypeError(f"{field} has bytes for an ID; decode them to a string")
+    return value
+
+
 def entries(children: Failures, field: str) -> Iterator[Any]:
     if isinstance(children, str | bytes):
         raise TypeError(f"{field} is one string; use a list of IDs")
     if not isinstance(children, Mapping):
-        return iter(children)
+        return (not_bytes(child, field) for child in children)
     if field != "failed":
         raise TypeError(f"{field} is a mapping; use a list of IDs")
-    return (Entry(child, kept_reason(reason)) for child, reason in children.items())
+    return (Entry(not_bytes(child, field), kept_reason(reason)) for child, reason in children.items())
 
 
 def checked(message: Message) -> bytes:

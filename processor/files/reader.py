@@ -68,7 +68,7 @@ def _lines(blocks: Iterator[text.Block], options: ReadOptions, warn: Callable[[s
                     more = f" and {len(ignored) - _NAMED_COLUMNS} more" if len(ignored) > _NAMED_COLUMNS else ""
                     warn(f"line {number}: ignoring {', '.join(map(shown, ignored[:_NAMED_COLUMNS]))}{more}")
                 rest = "\n".join(lines[number - first + 1 :])
-                return Table(header, options).read(chain([(number + 1, rest)], blocks))
+                return Table(header, options, warn).read(chain([(number + 1, rest)], blocks))
             above.append((number, line + "\n"))
             if len(above) > TITLE_LINES:
                 raise _no_format(above[0])

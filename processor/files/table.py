@@ -30,7 +30,8 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * LINE_CHARACTERS))
 
 
 class Table:
-    def __init__(self, header: Header, options: ReadOptions) -> None:
+    def __init__(self, header: Header, options: ReadOptions, warn: Callable[[str], object]) -> None:
+        self._warn: Callable[[str], object] | None = warn
         self._header = header
         self._encoding = options.encoding
         self._fields = [field for field in header.columns if field != "timestamp"]
@@ -121,11 +122,14 @@ class Table:
         if not text.isascii() and _UNDECODED.search(text):
             for field, column in columns.items():
                 columns[field] = _or_empty(values.each(partial(self._decoded, field), column, refusals))
-        if "NULL" in text or "\\N" in text:
+        if "N" in text and ("NULL" in text or "\\N" in text):  # One character is found far faster.
             columns = {field: values.without_nulls(column) for field, column in columns.items()}
         for field in _IDS:
             if field in columns and values.may_be_disguised(columns[field]):
                 columns[field] = _or_empty(values.each(partial(values.identifier, field), columns[field], refusals))
+        if self._warn and (doubt := values.fraction_among(columns.get("threshold_percentage", ()))):
+            self._warn(f"line {numbers[doubt[0]]}: {doubt[1]}")
+            self._warn = None  # Once is enough.
         cells: dict[str, list[Any]] = {field: columns[field] for field in self._fields}
         for field in filter(self._converters.__contains__, self._fields):
             cells[field] = values.each(self._converters[field], cells[field], refusals)

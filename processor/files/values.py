@@ -26,11 +26,13 @@ WORTH_AN_ARRAY = 100
 _DAY_CHARACTERS = len("2027-01-02")
 
 _PLAIN = re.compile(r"([0-9]+)(?:[.,]([0-9]+))?")
+_FRACTION = re.compile(r"0?[.,](?=0*[1-9])[0-9]{1,20}")
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}([.,'\u2019\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _SCIENTIFIC = re.compile(r"[0-9]+(?:[.,][0-9]+)?[Ee]\+[0-9]+")
 _WHOLE_FLOAT = re.compile(r"-?(0|[1-9][0-9]*)[.,]0+|-?[1-9]\.[0-9]+E[0-9]+")  # The second is Java's, and Spark's.
 _FLOAT_ENDS = re.compile(r"\.0+\n"), re.compile(r",0+\n"), re.compile(r"\.[0-9]+E")
-_NO_ID = NO_VALUE | dict.fromkeys(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"), "a spreadsheet's error")
+_MISHAPS = NO_VALUE | dict.fromkeys(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"), "a spreadsheet's error")
+_NO_ID = frozenset(_MISHAPS)
 _NULLS = frozenset({"NULL", "\\N"})
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 
@@ -131,6 +133,19 @@ def percentage(text: str) -> str:
     return text.removesuffix("%").rstrip().replace(",", ".").removeprefix("+")
 
 
+def fraction_among(percentages: Sequence[str]) -> tuple[int, str] | None:
+    """The place of the first that may be a share of 1, as a spreadsheet stores a percentage, and what to say of it."""
+    if not (doubtful := set(filter(_FRACTION.fullmatch, set(percentages)))):
+        return None
+    at = next(at for at, cell in enumerate(percentages) if cell in doubtful)
+    taken = Decimal(percentage(percentages[at]))
+    meant = f"{(100 * taken).normalize():f}"
+    return (
+        at,
+        f"threshold_percentage is {shown(percentages[at])}, which is {taken}%; write {meant} if you mean {meant}%",
+    )
+
+
 def number(field: str, whole: bool, delimiter: str, text: str) -> str:
     """The digits that a message takes. What is no number at all is left for the decoder to refuse."""
     if _SCIENTIFIC.fullmatch(text):
@@ -158,7 +173,7 @@ def without_nulls(column: list[str]) -> list[str]:
 def may_be_disguised(ids: Sequence[str]) -> bool:
     """Whether `identifier` could change or refuse any of these IDs."""
     text = "\n".join(ids) + "\n"
-    if "+" in text or "=" in text or (any(word in text for word in _NO_ID) and not _NO_ID.keys().isdisjoint(ids)):
+    if "+" in text or "=" in text or not _NO_ID.isdisjoint(ids):
         return True
     return ("." in text or "," in text) and any(end.search(text) for end in _FLOAT_ENDS)
 
@@ -172,5 +187,5 @@ def identifier(field: str, text: str) -> str:
         cause = ", a whole number that a data frame or spreadsheet has made a decimal"
         raise _malformed(field, text, f'{cause}; write the column as text or integers, or ="{text}" if that is the ID')
     if text in _NO_ID:
-        raise _malformed(field, text, f', {_NO_ID[text]}; leave the cell empty, or write ="{text}" if that is the ID')
+        raise _malformed(field, text, f', {_MISHAPS[text]}; leave the cell empty, or write ="{text}" if that is the ID')
     return formula[1] if (formula := _TEXT_FORMULA.fullmatch(text)) else text

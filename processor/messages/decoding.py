@@ -129,6 +129,12 @@ def _messages(values: list[bytes], key_at: Callable[[int], bytes | None]) -> lis
             if len(met) > passed and replacements < _NEW_DECODERS_A_BATCH:
                 results, passed = map(spellings.passing_over(tuple(met)), unread), len(met)
                 replacements += 1
+    if "parent_id" in map(spellings.meant, met):
+        by_key = keys.plain_ids([key_at(index) or b"" for index in range(len(values))])
+        for index, message in enumerate(messages):
+            given = getattr(message, spellings.MISSPELT_PARENT_ID, None)
+            if given is not None and message.parent_id is None and not (by_key and by_key[index] == str(given)):
+                messages[index] = _message(values[index], key_at, index, {})
     return messages
 
 
@@ -203,6 +209,8 @@ def _explain(error: ValueError, value: bytes) -> str:
     if wrapping := wrappings.around_fields(fields) or wrappings.around_bytes(value):
         return wrapping
     for name in spellings.extras(fields):
-        if (meant := spellings.meant(name)) and (f"`{name}`" in problem or f"`{meant}`" in problem):
+        meant = spellings.meant(name)
+        is_untyped = meant == "type" and "type" not in fields and "child_id" not in fields
+        if meant and (is_untyped or f"`{name}`" in problem or f"`{meant}`" in problem):
             return f"{shown(name)} is not a field; spell it {meant}"
     return f"{problem}; see the message's schema"

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 
-from processor.messages.inputs import Result, ResultWithExtras, Terms
+from processor.messages.inputs import Id, Result, ResultWithExtras, Terms
+
+MISSPELT_PARENT_ID = "misspelt_parent_id"  # The attribute that holds `parentId` or the like.
 
 _MOST_EXTRAS = 200
 _LONGEST_NAME = 100
@@ -46,8 +48,8 @@ def _meant(name: str) -> str | None:
 def passing_over(names: tuple[str, ...]) -> Callable[[bytes], Result]:
     """A decoder for results with these extra fields and no others, so that each name is judged only once.
 
-    It fails where a closer look is needed: on a value in a field that spells a term or `parent_id`, and on any
-    extra field if the names are too many or too odd.
+    It fails where a closer look is needed: on a value in a field that spells a term, and on any extra field
+    if the names are too many or too odd.
     """
     fit = len(names) <= _MOST_EXTRAS and max(map(len, names), default=0) <= _LONGEST_NAME
     return _decoder(names if fit and not _NEEDS_AN_ESCAPE.search("".join(names)) else ())
@@ -57,9 +59,12 @@ def passing_over(names: tuple[str, ...]) -> Callable[[bytes], Result]:
 def _decoder(names: tuple[str, ...]) -> Callable[[bytes], Result]:
     if not names:
         return msgspec.json.Decoder(Result, strict=False).decode
-    slots = {f"extra_{number}": name for number, name in enumerate(names)}
-    fields = [
-        (slot, None if meant(name) in Terms.__struct_fields__ else msgspec.Raw, None) for slot, name in slots.items()
-    ]
+    parent = next((name for name in names if meant(name) == "parent_id"), None)
+    slots = {MISSPELT_PARENT_ID if name == parent else f"extra_{at}": name for at, name in enumerate(names)}
+    fields = [(slot, Id | None if name == parent else _type_for(name), None) for slot, name in slots.items()]
     kind = msgspec.defstruct("ResultWithExtras", fields, bases=(ResultWithExtras,), rename=slots, kw_only=True)
     return msgspec.json.Decoder(cast(type[Result], kind), strict=False).decode
+
+
+def _type_for(name: str) -> Any:
+    return None if meant(name) in Terms.__struct_fields__ else msgspec.Raw

@@ -151,7 +151,7 @@ def test_a_long_report_is_split_into_several_messages(tmp_path):
     ("old", "new", "said"),
     [
         ("<Document", '<!DOCTYPE d [<!ENTITY e "x">]><Document', "DTDForbidden"),
-        ("</Document>", "", "no element found"),
+        ("</Document>", "", "pain002.xml cannot be read as XML: no element found"),
         (">JAN<", ">FEB<", "cannot be tied to a parent"),
         (">rent<", ">tax<", "batch 'tax', which the original does not have"),
         (">W-3<", ">W-9<", "'W-9', which does not identify"),

@@ -11,7 +11,7 @@ from codecs import BOM_UTF8
 
 import pytest
 
-from processor.client import Reject
+from processor.client import Client, Reject
 from processor.files import read
 from processor.messages import keys, limits
 from processor.messages.decoding import decode
@@ -153,6 +153,7 @@ def test_a_reject_names_the_parent_as_the_worker_would(key, value, parent):
         (RESULT | {"child_id": float("nan")}, "NaN, which is not JSON"),
         (RESULT | {"child_id": 1.2345678901234567e18}, "child_id is 1.2345678901234568e+18"),
         ({"childId": "a", "status": "success"}, "spell it child_id"),
+        ({"Type": "register", "expected": 1}, "spell it type"),
         ({"type": "register", "thresholdPercentage": 50}, "spell it threshold_percentage"),
     ],
 )
@@ -190,7 +191,8 @@ def test_another_spelling_of_a_term_is_refused_unless_it_is_null(name, term):
 
 
 def test_another_spelling_of_parent_id_must_agree_with_the_key():
-    assert read_one(b'"7"', RESULT | {"parentId": 7})[0] == "7"
+    assert read_one(b'"7"', RESULT | {"parentId": 7})[0] == read_one(b"7", RESULT | {"ParentID": 7})[0] == "7"
+    assert "'PARENT_ID'" in cause(b"7", RESULT | {"parentId": 7, "PARENT_ID": 8})
     assert read_one(b"tx", RESULT | {"parentId": "other", "parent_id": "p"})[0] == "p"
     for key in (b"tx-1", None):
         assert "spell it parent_id" in cause(key, RESULT | {"parentId": "p"})
@@ -248,3 +250,33 @@ def test_an_id_that_a_tool_has_spoiled_is_refused_and_a_formula_keeps_it(column,
 @pytest.mark.parametrize("cell", ["1.10", "1.5", "01.0", "v1.0", "10.0.0.0", "NA", "Null", "nanny", "1E5"])
 def test_other_ids_in_a_table_stay_text(cell):
     assert rows(f"parent_id,child_id,status\np,{cell},success\n")[0].child_id == cell
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda client: client.register("p", reports_to=b"file"),
+        lambda client: client.register("p", children=["a", b"b"]),
+        lambda client: client.report_many("p", succeeded=[bytearray(b"a")]),
+        lambda client: client.resolve("p", "success", failed={b"a": "AC04"}),
+    ],
+)
+async def test_the_client_never_sends_bytes_as_their_base64(call, monkeypatch):
+    async def pack_only(_client, _parent, values):
+        list(values)
+
+    monkeypatch.setattr(Client, "_send", pack_only)
+    with pytest.raises(TypeError, match="bytes for an ID"):
+        await call(Client())
+
+
+def test_a_percentage_that_may_be_a_fraction_gets_one_warning():
+    def warnings(cell):
+        said = []
+        list(
+            read(io.BytesIO(f"parent,type,threshold\np,register,{cell}\nq,register,{cell}".encode()), warn=said.append)
+        )
+        return said
+
+    assert warnings("0.8") == ["line 2: threshold_percentage is '0.8', which is 0.8%; write 80 if you mean 80%"]
+    assert warnings("0.8%") == warnings("80") == warnings("0") == warnings("0.0") == []
