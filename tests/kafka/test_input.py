@@ -147,12 +147,12 @@ def test_the_largest_records_can_be_forwarded_and_rejected(app):
     assert rejects["conflicting_result"]["headers"]["small"] == b"1"
 
 
-def test_a_quoted_key_padded_past_what_can_be_forwarded_is_rejected(app):
+def test_a_key_too_long_to_forward_is_rejected_unless_the_value_names_the_parent(app):
     parent = homed(0, 3, "padded")
     squeezed = {"message.max.bytes": 2_000_000, "compression.type": "gzip"}
-    for padding in (1_100_000, 10):
-        value = json.dumps(result(parent, padding, expected=1))
-        app.send_raw(value, squeezed, key=f'"{parent}"' + " " * padding, partition=1)
+    for stated in (None, parent):
+        value = json.dumps(result(parent, "a", expected=1) | {"parent_id": stated})
+        app.send_raw(value, squeezed, key=f'"{parent}"' + " " * 1_100_000, partition=1)
     assert len(outcomes_of(app, "padded")) == 1
     assert [reject["code"] for reject in app.rejects() if b"padded" in (reject["key"] or b"")] == ["too_large"]
 
