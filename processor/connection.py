@@ -5,6 +5,7 @@ import math
 import ssl
 import time
 from base64 import b64encode
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote_plus, urlsplit
@@ -42,6 +43,21 @@ def check_token_accepted(client: AIOKafkaClient, settings: Settings) -> None:
     """Call after bootstrap: aiokafka misses a token's refusal, and takes the empty answer after it for the cluster."""
     if settings.sasl_mechanism == "OAUTHBEARER" and not client.cluster.brokers():
         raise KafkaConnectionError(TOKEN_REFUSED)
+
+
+def bootstrap_again_when_lost(client: AIOKafkaClient) -> None:
+    """Left alone, aiokafka dials the brokers that it knows for ever, even when all have moved."""
+    update = client._metadata_update
+
+    async def update_or_bootstrap(*arguments: object) -> bool:
+        if await update(*arguments):
+            return True
+        with suppress(KafkaConnectionError):
+            await client.bootstrap()
+            return bool(await update(*arguments))
+        return False
+
+    client._metadata_update = update_or_bootstrap
 
 
 def _holds_no_login(record: logging.LogRecord) -> bool:

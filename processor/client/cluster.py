@@ -9,7 +9,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaConnectionError, KafkaError
 
-from processor.connection import check_token_accepted, connection_options
+from processor.connection import bootstrap_again_when_lost, check_token_accepted, connection_options
 from processor.kafka.cluster import Cluster as Fetcher
 from processor.kafka.errors import Fatal, Setback
 from processor.kafka.tasks import persist
@@ -50,6 +50,7 @@ class Cluster:
         self.producer = AIOKafkaProducer(
             **self._options, acks="all", max_batch_size=BATCH_BYTES, metadata_max_age_ms=_METADATA_AGE_MS
         )
+        bootstrap_again_when_lost(self.producer.client)
         self._found: set[str] = set()
         self._looking = asyncio.Lock()
 
@@ -86,6 +87,7 @@ class Cluster:
             metadata_max_age_ms=_METADATA_AGE_MS,
             fetch_max_bytes=8 * 2**20,
         )
+        bootstrap_again_when_lost(consumer._client)
         try:
             with explained(self._unreachable):
                 await consumer.start()

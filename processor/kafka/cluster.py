@@ -60,6 +60,7 @@ class Cluster:
         self.brokers = Brokers(settings)
         self.controller: int | None = None
         self.topics: dict[str, TopicView] = {}  # Each that was ever asked about, and is kept fresh from then on.
+        self._listed = settings.brokers
         self._coordinators: dict[tuple[int, str], int] = {}
         self._doubted = asyncio.Event()
         self._upkeep: list[asyncio.Task[None]] = []
@@ -69,7 +70,8 @@ class Cluster:
         try:
             await self.describe([])
         except Setback as setback:
-            raise Setback(f"{setback}; check the brokers and security settings", setback.cause) from None
+            fix = "check the brokers and security settings"
+            raise Setback(f"no broker answers at {self._listed}: {setback}; {fix}", setback.cause) from None
         self._upkeep[1:] = self._upkeep[1:] or [asyncio.create_task(self._refresh())]
 
     async def close(self) -> None:

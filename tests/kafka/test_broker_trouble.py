@@ -6,12 +6,15 @@ from contextlib import aclosing
 import pytest
 from confluent_kafka.admin import NewTopic
 
+from processor.client import Client
 from processor.kafka import tasks
 from processor.kafka.cluster import TRANSACTION, Partition
 from processor.kafka.errors import LostTail, Setback
 from processor.kafka.producer import Producer
 from processor.localkafka import Listener, LocalKafka, free_port
+from processor.settings import load_settings
 from tests.support import Deployment, KafkaClient, wait_until
+from tests.support.waiting import TIMEOUT_SECONDS
 from tests.support.wire import connected, take, until
 from tests.web.site import samples, total
 
@@ -129,16 +132,24 @@ async def test_a_new_leader_that_lacks_records_which_were_read_is_noticed(one):
             assert await take(fetches, 5) == [b"new"] * 5
 
 
-def test_a_worker_finds_brokers_that_all_come_back_at_other_addresses(one):
+async def test_a_worker_and_a_client_find_brokers_that_all_come_back_at_other_addresses(one):
     port = free_port()
     with Deployment(one.bootstrap, brokers=f"{one.address('CLIENT')},127.0.0.1:{port}") as deployment:
         worker = deployment.start_worker()
-        one.kill(0)
-        wait_until(lambda: samples([worker], "stalled_seconds", cause="Unreachable"), "the stall")
-        one.move("CLIENT", [port])
-        one.start(0)
-        deployment.send(result("p"))
-        assert [outcome["parent_id"] for outcome in deployment.outcomes(1)] == ["p"]
+        async with Client(load_settings(**deployment.settings)) as client, aclosing(client.outcomes()) as outcomes:
+
+            async def decide(parent_id):
+                await client.register(parent_id, expected=1)
+                await client.report(parent_id, "c", "success")
+                await client.flush()
+                return (await asyncio.wait_for(anext(outcomes), TIMEOUT_SECONDS)).parent_id
+
+            assert await decide("before") == "before"
+            one.kill(0)
+            wait_until(lambda: samples([worker], "stalled_seconds", cause="Unreachable"), "the stall")
+            one.move("CLIENT", [port])
+            one.start(0)
+            assert await decide("after") == "after"
         worker.wait_ready()
 
 

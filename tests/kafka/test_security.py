@@ -18,7 +18,7 @@ from processor.client import Client, ClientError
 from processor.kafka.protocol import MetadataRequest
 from processor.settings import load_settings
 from tests.support import Deployment, wait_until
-from tests.support.secured import KEY_PASSWORD, PASSWORD, SecuredKafka, token_for
+from tests.support.secured import BRIEF_SECONDS, KEY_PASSWORD, PASSWORD, SecuredKafka, token_for
 from tests.support.wire import connected
 
 ACLS = re.findall(
@@ -148,11 +148,20 @@ def test_a_worker_that_cannot_connect_logs_the_cause_and_takes_a_renewed_token(s
 @pytest.mark.parametrize("method", ["SCRAM-SHA-512", "OAUTHBEARER"])
 async def test_a_connection_logs_in_again_before_its_session_ends(secured, method):
     async with connected(**login(secured, method, "worker") | {"brokers": secured.address("BRIEF")}) as wire:
-        two_sessions_later = time.monotonic() + 3.2
+        two_sessions_later = time.monotonic() + 2 * BRIEF_SECONDS
         while time.monotonic() < two_sessions_later:
             # Nothing here retries, so a connection that the broker ends would raise.
             await asyncio.gather(*(wire.cluster.send(0, MetadataRequest([])) for _ in range(3)))
             await asyncio.sleep(0.05)
+
+
+async def test_a_client_sends_on_after_its_session_has_ended(secured, deployment):
+    settings = login(secured, "SCRAM-SHA-512", "sender") | {"brokers": secured.address("BRIEF")}
+    async with connect(deployment, settings) as sender:
+        await sender.cancel("before")
+        await asyncio.sleep(BRIEF_SECONDS)
+        await sender.cancel("after")
+    assert {record.key() for record in deployment.client.read(deployment.input_topic)} == {b"before", b"after"}
 
 
 async def test_an_authority_without_key_usage_is_trusted_under_the_defaults_of_python_3_13(secured, monkeypatch):

@@ -22,6 +22,7 @@ from tests.support.waiting import wait_until
 USERS = ("worker", "sender", "reader")
 PASSWORD = "correct-horse-battery"
 KEY_PASSWORD = "staple-of-the-key"
+BRIEF_SECONDS = 2  # How long a login lasts on the listener BRIEF.
 
 _ACL_FIELDS = ("restype", "name", "resource_pattern_type", "principal", "host", "operation", "permission_type")
 _MODULES = "org.apache.kafka.common.security"
@@ -44,7 +45,7 @@ class SecuredKafka(LocalKafka):
             "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/",
             "listener.name.mutual.ssl.client.auth": "required",
             **{
-                f"listener.name.brief.{mechanism}.connections.max.reauth.ms": 1500
+                f"listener.name.brief.{mechanism}.connections.max.reauth.ms": 1000 * BRIEF_SECONDS
                 for mechanism in ("scram-sha-512", "oauthbearer")
             },
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
