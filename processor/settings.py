@@ -182,6 +182,9 @@ class Settings(BaseSettings):
     hold_deadlines: bool = _setting(
         False, "No deadline fires and no record is late, while lost records are sent again.", "true or false"
     )
+    change_output_topics: bool = _setting(
+        False, "Accept output topics other than those that the group has written to.", "true or false"
+    )
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(_upper)] = _setting(
         "INFO", "The least level that is logged.", "DEBUG, INFO, WARNING or ERROR"
     )

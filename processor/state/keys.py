@@ -2,6 +2,7 @@
 
 !                              the shard's position, last in every commit
 #                              how far the disk has followed the changelog (never logged)
+^                              empty, and first in the changelog: compaction never moves the log's start past it
 p  ID                          a parent
 s  length ID roll number       a page of a parent's children
 o  opened ID                   an open parent, by age
@@ -17,6 +18,7 @@ from processor.messages.times import in_range
 
 POSITION = b"!"
 MARK = b"#"
+BIRTH = b"^"
 PARENT = b"p"
 OPEN = b"o"
 DEADLINE = b"d"

@@ -18,12 +18,30 @@ class Position(msgspec.Struct):
     hops: int = 1  # The longest way through the routing topic that this shard has ever added to.
     version: int = VERSION
 
+    # By these a shard notices what Kafka has lost. None and -1 are unknown, as in format 1.
+    input_id: str | None = None
+    routing_id: str | None = None
+    input_epoch: int = -1
+    routing_epoch: int = -1
+    whole_from: int = 0  # The changelog holds every key as long as it starts at or before this offset.
+    outputs: dict[str, str] | None = None  # The output topics, by setting.
+
+    # By these it finds lost forwards in the input. A commit shares the dicts, so they are replaced, never changed.
+    first_forward: int | None = None  # The first input offset that this shard forwarded.
+    forwarded: dict[int, int] = {}  # By home: the input offset after the last forward to it.
+    taken: dict[int, int] = {}  # By input partition: the offset after the last forward from it.
+    lacks_forwards: bool = False
+    repeats_until: int = 0  # Routing records before this offset may hold forwards that were found in the input.
+
 
 class Mark(msgspec.Struct):
     """The last changelog offset that a disk holds, and a time before which it lacks no deletion."""
 
     offset: int
     at_ms: int
+    next_offset: int = 0  # Nothing that the disk lacks is before this. It is past transaction markers too.
+    topic_id: str | None = None
+    epoch: int = -1  # The leader epoch at `offset`, if known.
 
 
 decode_mark = msgspec.msgpack.Decoder(Mark).decode

@@ -104,6 +104,15 @@ class Store:
                 cursor.next()
             cursor.status()
 
+    def read_from(self, start: bytes, size_bytes: int) -> dict[bytes, bytes]:
+        """Keys of all kinds and their values, in order, until they have about this size."""
+        found = {}
+        for key, value in self.scan(b"", start):
+            found[key] = value
+            if (size_bytes := size_bytes - len(key) - len(value) - _MEMTABLE_BYTES_PER_KEY) <= 0:
+                break
+        return found
+
     def scan_back(self, kind: bytes, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         """The keys of a timed kind and their values, from `start` down. Finish with it before any await."""
         # rocksdict's set_iterate_lower_bound sets the upper one. Stop at the first key, short of those deleted.

@@ -83,6 +83,9 @@ class Metrics:
         yield GaugeMetricFamily(
             "threshold_deadline_wait_seconds", "How long deadlines have been held up.", vitals.deadline_wait_seconds
         )
+        yield GaugeMetricFamily("threshold_deadlines_on_hold", "1 with hold_deadlines.", vitals.deadlines_on_hold)
+        differing = len(vitals.differing_settings)
+        yield GaugeMetricFamily("threshold_differing_settings", "Those in which another worker differs.", differing)
         held = vitals.deadline_held_by
         yield _gauge("deadline_held_offsets", "Offsets that hold deadlines up.", ["topic", "partition"], held)
 

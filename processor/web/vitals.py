@@ -41,6 +41,8 @@ class Vitals(Struct):
     deadline_wait_seconds: float
     deadline_held_by: list[tuple[str, int, int]]  # Topic, partition, and offsets to go.
     standbys: list[StandbyVitals] = []
+    differing_settings: list[str] = []
+    deadlines_on_hold: bool = False
 
 
 def slot_now() -> int:
@@ -68,6 +70,8 @@ class Monitor:
                 StandbyVitals(number, shard.replica.caught_up, shard.replica.behind)
                 for number, shard in sorted(self._worker.shards.standing_by.items())
             ],
+            differing_settings=self._worker.agreement.differing,
+            deadlines_on_hold=self._worker.settings.hold_deadlines,
         )
 
 

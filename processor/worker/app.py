@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable
 from typing import cast
 
 from processor.settings import Settings
-from processor.worker.intake import Delivery
+from processor.worker.delivery import Delivery
 from processor.worker.patches.faust_parts import App, PassThrough, Table
 
 

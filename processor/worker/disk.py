@@ -9,11 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from processor.kafka.errors import Fatal
 from processor.state.memory import Memory
 from processor.state.store import Store, StoreError, open_rocksdb
 from processor.worker.patches.faust_parts import Table
 
 _REPLICA = re.compile(r"parents(?:-(\d+))?\.db")
+
+
+def unusable(error: Exception) -> Fatal:
+    return Fatal(f"the data directory cannot be used ({error}); make room, or fix its permissions")
 
 
 class Disk:
@@ -39,6 +44,9 @@ class Disk:
     def _directory(self, nth: int) -> Path:
         return self._root if nth == 1 else self._root / f"worker-{nth}"
 
+    def path(self, number: int) -> Path:
+        return self._table.partition_path(number)
+
     def open(self, number: int) -> Store:
         return Store(self._table.open_partition(number, partial(open_rocksdb, memory=self._memory)), self._memory)
 
@@ -49,7 +57,7 @@ class Disk:
 
     def remove(self, number: int) -> None:
         with suppress(FileNotFoundError):
-            shutil.rmtree(self._table.partition_path(number))
+            shutil.rmtree(self.path(number))
 
 
 def _try_lock(directory: Path) -> IO[bytes] | None:

@@ -24,6 +24,9 @@ class Note(msgspec.Struct):
     homes: int
     hops: int
     commits: int
+    topic_id: str | None = None  # Of the topic that the offset is in.
+    lacks_forwards: bool = False
+    terms: dict[str, str] = {}  # Its leader's topics and rules, on the routing topic alone.
 
 
 def note_of(offset: GroupOffset) -> Note | None:
@@ -33,10 +36,15 @@ def note_of(offset: GroupOffset) -> Note | None:
     return None
 
 
+def _noted(offset: int, note: Note) -> GroupOffset:
+    return GroupOffset(offset, msgspec.json.encode(note).decode())
+
+
 class Group:
     """The offsets serve lag meters, autoscalers and deadlines. No shard ever resumes from them."""
 
-    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+    def __init__(self, settings: Settings, cluster: Cluster, terms: dict[str, str]) -> None:
+        self.terms = terms
         self.membership: Membership | None = None
         self._settings = settings
         self._cluster = cluster
@@ -50,6 +58,18 @@ class Group:
         await Coordinator(self._cluster, self._settings.app_id).heartbeat(self._member())
 
     async def offsets(self, partitions: Iterable[Partition]) -> dict[Partition, GroupOffset]:
+        """How far the partitions are read. One that has lost records since, or is recovering them, is left out."""
+        return {
+            partition: offset
+            for partition, offset in (await self._fetch(partitions)).items()
+            if (note := note_of(offset)) is None
+            or (not note.lacks_forwards and note.topic_id in (None, self._cluster.topic(partition.topic).id))
+        }
+
+    async def notes(self, partitions: Iterable[Partition]) -> list[Note]:
+        return [note for offset in (await self._fetch(partitions)).values() if (note := note_of(offset))]
+
+    async def _fetch(self, partitions: Iterable[Partition]) -> dict[Partition, GroupOffset]:
         wanted = list(partitions)
         return await persist(
             "read the group's offsets", lambda: admin.group_offsets(self._cluster, self._settings.app_id, wanted)
@@ -58,8 +78,7 @@ class Group:
     async def homes(self) -> int:
         """The number of home partitions. On an app's first start, this waits for shard 0 to fix it."""
         while self._homes is None:
-            offsets = await self.offsets([Partition(self._settings.input_topic, 0)])
-            for note in filter(None, map(note_of, offsets.values())):
+            for note in await self.notes([Partition(self._settings.input_topic, 0)]):
                 return self._keep_homes(note.homes)
             await asyncio.sleep(0.05)
         return self._homes
@@ -92,9 +111,10 @@ class Group:
             return
         offsets = {}
         for shard, position in positions.items():
-            note = msgspec.json.encode(Note(position.homes, position.hops, position.commits)).decode()
-            offsets[Partition(self._settings.input_topic, shard)] = GroupOffset(position.input_offset, note)
-            offsets[Partition(self._settings.routing_topic, shard)] = GroupOffset(position.routing_offset, note)
+            note = Note(position.homes, position.hops, position.commits, position.input_id, position.lacks_forwards)
+            routing_note = msgspec.structs.replace(note, topic_id=position.routing_id, terms=self.terms)
+            offsets[Partition(self._settings.input_topic, shard)] = _noted(position.input_offset, note)
+            offsets[Partition(self._settings.routing_topic, shard)] = _noted(position.routing_offset, routing_note)
         await admin.commit_group_offsets(self._cluster, self._settings.app_id, self._member(), offsets)
         for shard, position in positions.items():
             if self._unreported.get(shard) is position:

@@ -1,147 +1,149 @@
-"""A leader's way in: each fetch of its input or routing partition goes to the agent as one delivery."""
+"""A leader's ways in, and the first of them: its input partition."""
 
 import asyncio
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import aclosing, contextmanager
-from typing import NamedTuple, cast
-
-import msgspec
+from abc import abstractmethod
+from contextlib import aclosing
+from typing import NamedTuple
 
 from processor.kafka.batches import Fetched, Slice
 from processor.kafka.cluster import Partition
-from processor.kafka.errors import Fatal, OutOfRange, Setback
-from processor.messages.decoding import Decoded, decode, decode_routed
-from processor.messages.records import Incoming, Record
-from processor.messages.refusals import Code, Refusal
-from processor.state import formats
+from processor.kafka.errors import LostTail, OutOfRange, Recreated, Setback
+from processor.kafka.protocol import NO_EPOCH
+from processor.kafka.tasks import now_ms, persist, wait_for
+from processor.messages.decoding import decode
+from processor.messages.records import Incoming
+from processor.worker.delivery import Batch, Gate, Reader
+from processor.worker.losses import Gap, find_gap, skip_or_stop
 from processor.worker.shared import Shared
 from processor.worker.work import Work
 
-log = logging.getLogger(__name__)
+
+class Place(NamedTuple):
+    offset: int  # The next to fold.
+    topic_id: str | None
+    epoch: int = NO_EPOCH  # The leader epoch of the record before.
 
 
-class Batch(NamedTuple):
-    records: Sequence[Incoming]
-    parent_ids: list[str]
-    messages: list[Decoded]
-
-
-class Intake:
-    """Follows a shard's input partition, or its routing partition."""
+class Intake(Reader):
+    """Follows one partition from its place in the position, and notices when Kafka has lost some of it."""
 
     def __init__(self, shared: Shared, work: Work, partition: Partition) -> None:
-        self.work = work
+        super().__init__(shared, work, partition.number)
         self.partition = partition
-        self.is_routing = partition.topic == shared.settings.routing_topic
-        self.stable_end = self.offset
-        self._shared = shared
+        self.stable_end = self.place.offset
 
     @property
-    def offset(self) -> int:
-        """The next offset to fold."""
-        position = self.work.ledger.position
-        return position.routing_offset if self.is_routing else position.input_offset
+    @abstractmethod
+    def place(self) -> Place: ...
 
-    def advance(self, offset: int, size_bytes: int) -> None:
-        position = self.work.ledger.position
-        if self.is_routing:
-            position.routing_offset = offset
+    @abstractmethod
+    def _move_to(self, place: Place) -> None: ...
+
+    @abstractmethod
+    def _accept(self, gap: Gap) -> None:
+        """Do what a loss calls for, or raise Fatal."""
+
+    def _gate(self) -> Gate:
+        return Gate()
+
+    async def _prepare(self) -> None:
+        """Runs before the partition is read, and again after each gap."""
+
+    async def check(self) -> bool:
+        """Deal with a gap at the place, and say whether there was one. A place with no topic ID adopts the topic's."""
+        cluster, place = self._shared.cluster, self.place
+        if gap := await find_gap(cluster, self.partition, place.offset, place.topic_id):
+            self._bridge(gap)
         else:
-            position.input_offset = offset
-        self.work.folded(size_bytes, self.partition.topic, self.stable_end - offset)
+            self._move_to(place._replace(topic_id=place.topic_id or cluster.topic(self.partition.topic).id))
+        return gap is not None
+
+    def _bridge(self, gap: Gap) -> None:
+        self._accept(gap)
+        self._move_to(Place(gap.offset, gap.topic_id))
+        self.stable_end = gap.offset
+        self.work.commit_within(0)
 
     async def run(self) -> None:
         while True:
+            await self._prepare()
             try:
-                async with aclosing(self._shared.follow(self.partition, self.offset)) as fetches:
+                async with aclosing(self._shared.follow(self.partition, *self.place)) as fetches:
                     async for fetched in fetches:
                         self.stable_end = fetched.stable_end
-                        if fetched.next_offset > self.offset:
-                            await self._deliver(Delivery(self, fetched))
-            except OutOfRange:
-                await self._skip_gap()
+                        if fetched.next_offset > self.place.offset:
+                            await self._deliver(fetched, self._gate())
+            except (OutOfRange, Recreated):
+                if not await self.check():
+                    raise Setback(f"{self.partition} refused offset {self.place.offset}", "OffsetOutOfRange") from None
+            except LostTail as lost:
+                cause = f"{self.partition} was cut short at offset {lost.offset}, as by an unclean leader election"
+                self._bridge(Gap(cause, lost.offset, self.place.topic_id))
 
-    async def _deliver(self, delivery: "Delivery") -> None:
-        # The agent serves every shard, so it never waits: what it cannot fold yet is handed to it again.
-        while not delivery.is_folded:
-            await self.work.wait_for_room()
-            delivery.turn_over = asyncio.get_running_loop().create_future()
-            try:
-                await self._shared.deliver(self.partition.number, delivery)
-                await delivery.turn_over
-            finally:
-                delivery.turn_over.cancel()
+    def advance(self, part: Slice, fetched: Fetched) -> None:
+        self._move_to(Place(part.next_offset, self.place.topic_id, fetched.epoch_before(part.next_offset)))
+        self.work.folded(part.size_bytes, self.partition.topic, self.stable_end - part.next_offset)
 
-    async def _skip_gap(self) -> None:
-        cluster, partition, offset = self._shared.cluster, self.partition, self.offset
-        start, end = (await cluster.starts([partition]))[partition], (await cluster.ends([partition]))[partition]
-        if offset < start:
-            gap = f"offsets {offset} to {start - 1} of {partition} expired before they were read"
-        elif offset > end:
-            gap = f"{partition} ends at offset {end} but was read up to {offset}, so it was recreated or cut short"
-        else:
-            raise Setback(f"{partition} refused offset {offset}")
-        if not self._shared.settings.skip_expired_input:
-            raise Fatal(
-                f"{gap}; start once with THRESHOLD_SKIP_EXPIRED_INPUT=true to go on from offset {start}, "
-                "and send the lost records again (repeats count once)"
-            )
-        log.error("Skipping: %s.", gap, extra={"partition": partition.number})
-        self.advance(start, 0)
+
+class InputIntake(Intake):
+    def __init__(self, shared: Shared, work: Work, partition: Partition) -> None:
+        super().__init__(shared, work, partition)
+        self.time_ms = 0  # What is stamped before this has been folded.
+        self.moved = asyncio.Event()
+
+    @property
+    def place(self) -> Place:
+        position = self.work.ledger.position
+        return Place(position.input_offset, position.input_id, position.input_epoch)
+
+    def _move_to(self, place: Place) -> None:
+        position = self.work.ledger.position
+        position.input_offset, position.input_id, position.input_epoch = place
+        self.moved.set()
+
+    def _accept(self, gap: Gap) -> None:
+        skip_or_stop(self._shared.settings, gap.cause, self._shard)
+        if gap.offset < self.place.offset or gap.topic_id != self.place.topic_id:  # Offsets name other records now.
+            position = self.work.ledger.position
+            position.first_forward, position.forwarded, position.taken = None, {}, {}
 
     def decode(self, records: list[Incoming]) -> Batch:
-        if not self.is_routing:
-            return Batch(records, *decode(records))
-        routed: list[Record] = []
-        for record in records:
-            try:
-                routed += formats.decode_parcel(record.value or b"")
-            except (msgspec.DecodeError, ValueError, RecursionError):
-                refusal = Refusal(Code.MALFORMED, "only workers may write to the routing topic; send to the input")
-                self.work.ledger.outbox.refuse(record, refusal, self.partition.topic)
-        return Batch(cast(Sequence[Incoming], routed), *decode_routed(routed))
+        return Batch(records, *decode(records))
+
+    def advance(self, part: Slice, fetched: Fetched) -> None:
+        # The earlier of two stamps, and none from the future, so that one fast clock does not speak for the partition.
+        if part.records and (at_ms := min(part.records[0].timestamp, part.records[-1].timestamp)) <= now_ms():
+            self.time_ms = at_ms
+        super().advance(part, fetched)
+
+    async def end(self) -> int:
+        ends = await persist(f"read {self.partition}", lambda: self._shared.cluster.ends([self.partition]))
+        return ends[self.partition]
 
 
-class Delivery:
-    """One fetch on its way through the agent, a slice at a time."""
+class AfterInput(Gate):
+    """Keeps a fetch from another shard from overtaking earlier input, such as a register or a cancel.
 
-    turn_over: asyncio.Future[None]
+    A slice waits until the input is folded past its time, or up to the end that it had once the fetch was here.
+    The input never waits for a routed record, so neither can hold the other up for good.
+    """
 
-    def __init__(self, intake: Intake, fetched: Fetched) -> None:
-        self.is_folded = False
-        self._intake = intake
-        self._slices = fetched.slices()
-        self._part: Slice | None = None
-        self._batch: Batch | None = None
+    def __init__(self, intake: InputIntake) -> None:
+        self._input = intake
+        self._end: int | None = None
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """The agent's work on it. An error goes to the leader alone, which then trusts nothing in memory."""
-        try:
-            yield
-        except Exception as error:
-            self._intake.work.distrust()
-            self.turn_over.set_exception(error)
-        if not self.turn_over.done():
-            self.turn_over.set_result(None)
+    def admits(self, part: Slice) -> bool:
+        if not part.records or self._input.time_ms > part.records[-1].timestamp:
+            return True
+        return self._end is not None and self._input.place.offset >= self._end
 
-    def next_slice(self) -> Slice | None:
-        """None at the end, and while the leader cannot take more."""
-        if self.turn_over.done() or not self._intake.work.has_room():
-            return None
-        self._part = self._part or next(self._slices, None)
-        self.is_folded = self._part is None
-        return self._part
-
-    def decode(self, part: Slice) -> Batch:
-        self._batch = self._batch or self._intake.decode(part.records)
-        return self._batch
-
-    def fold(self, batch: Batch) -> bool:
-        """False if the ledger needs another turn for it."""
-        return self._intake.work.ledger.fold(*batch)
-
-    def advance(self, part: Slice) -> None:
-        self._part = self._batch = None
-        self._intake.advance(part.next_offset, part.size_bytes)
+    async def wait(self, part: Slice) -> None:
+        asked_at = None
+        while not self.admits(part):
+            if self._end is None or self._input.place.offset == asked_at:  # A recreated input ends sooner.
+                end = await self._input.end()
+                self._end, asked_at = end if self._end is None else min(end, self._end), None
+            else:
+                asked_at = self._input.place.offset
+                self._input.moved.clear()
+                await wait_for(self._input.moved, 1)

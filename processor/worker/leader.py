@@ -11,22 +11,32 @@ import gc
 import logging
 import time
 import uuid
+from collections.abc import Iterable, Mapping
+from itertools import repeat
+
+from msgspec.structs import replace
 
 from processor.kafka.cluster import Partition
-from processor.kafka.errors import Fatal, Setback
-from processor.kafka.producer import Producer
+from processor.kafka.errors import Fatal, Recreated, Setback
+from processor.kafka.producer import Outgoing, Producer
 from processor.kafka.tasks import now_ms, persist, race
-from processor.state import sweeps
+from processor.state import keys, sweeps
 from processor.state.ledger import Ledger
 from processor.state.position import Position
-from processor.worker.intake import Intake
+from processor.state.store import Changes
+from processor.worker.agreement import check_topics, outputs_of
+from processor.worker.changelog import Extent
+from processor.worker.intake import InputIntake, Intake
 from processor.worker.outgoing import records_of
 from processor.worker.replica import Replica
+from processor.worker.routing import RoutingIntake, note_forwards
 from processor.worker.shared import Shared
 from processor.worker.work import Work
 
 log = logging.getLogger(__name__)
 
+_WATCH_SECONDS = 30
+_STEP_BYTES = 1 << 20
 _COLLECT_AFTER_SECONDS = 1  # A ledger holds cycles, and is garbage once its tasks have ended.
 
 
@@ -62,22 +72,44 @@ class Leader:
 
     async def run(self) -> None:
         """Serve until cancelled or finished."""
-        shared = self._shared
         try:
-            self._producer = await persist(f"take over {self.input}", lambda: shared.fence(self._transactional_id))
-            started = time.monotonic()
-            position = await self._replica.catch_up() or await self._first_position()
-            await self._check_input(position)
-            ledger = Ledger(self._replica.open(), position, self.number, shared.policy, shared.memory)
-            self._work = Work(ledger, shared.budget)
-            await self._commit()
-            self._intakes = [Intake(shared, self._work, self.input), Intake(shared, self._work, self.routing)]
-            seconds, where = time.monotonic() - started, {"partition": self.number}
-            log.info("Restored in %.1f s, with %s open parents.", seconds, position.open_parents, extra=where)
-            await race(self._commit_loop(), *(intake.run() for intake in self._intakes))
+            await self._take_over()
+            await race(self._commit_loop(), self._watch_changelog(), *(intake.run() for intake in self._intakes))
+        except Recreated as error:  # The next restore says what that means.
+            raise Setback(f"topic {error.topic} was recreated", "TopicRecreated") from None
         finally:
             self.distrust()
-            shared.cluster.close_lane(self._transactional_id)
+            self._shared.cluster.close_lane(self._transactional_id)
+
+    async def _take_over(self) -> None:
+        shared = self._shared
+        self._producer = await persist(f"take over {self.input}", self._fence)
+        started = time.monotonic()
+        position, extent = await self._replica.catch_up()
+        is_new = position is None
+        position = position or await self._first_position(extent)
+        await self._check_topics(position)
+        if extent.start > position.whole_from:
+            await self._write_changelog_again(position)
+            position = replace(position, whole_from=extent.end)
+
+        ledger = Ledger(self._replica.open(), position, self.number, shared.policy, shared.memory)
+        self._work = Work(ledger, shared.budget)
+        if is_new:
+            ledger.changes[keys.BIRTH] = b""
+        own_input = InputIntake(shared, self._work, self.input)
+        intakes = [own_input, RoutingIntake(shared, own_input, self.routing)]
+        for intake in intakes:
+            await intake.check()
+        ledger.position.outputs = outputs_of(shared.settings)
+        await self._commit()
+        self._intakes = intakes
+        seconds, where = time.monotonic() - started, {"partition": self.number}
+        log.info("Restored in %.1f s, with %s open parents.", seconds, position.open_parents, extra=where)
+
+    async def _fence(self) -> Producer:
+        changelog = self._replica.changelog
+        return await self._shared.fence(self._transactional_id, changelog.partition, await changelog.topic_id())
 
     def finish(self) -> None:
         """Commit what is folded, then end. Only for a leader that is serving."""
@@ -90,20 +122,50 @@ class Leader:
             self._work.distrust()
             asyncio.get_running_loop().call_later(_COLLECT_AFTER_SECONDS, gc.collect)
 
-    async def _first_position(self) -> Position:
+    async def _first_position(self, extent: Extent) -> Position:
         shared = self._shared
         # Shard 0 fixes the number of homes, so that shards which start around a growth of the input agree.
         homes = await shared.topics.input_partitions() if self.number == 0 else await shared.group.homes()
         starts = await shared.cluster.starts([self.input, self.routing])
-        return Position(uuid.uuid4().hex, homes, self.input.topic, starts[self.input], starts[self.routing])
+        if self.number:  # It fixes the output topics too.
+            await shared.agreement.check()
+        offsets = starts[self.input], starts[self.routing]
+        return Position(uuid.uuid4().hex, homes, self.input.topic, *offsets, whole_from=extent.end, outputs={})
 
-    async def _check_input(self, position: Position) -> None:
-        fix = "set it back, or start over with a new THRESHOLD_APP_ID"
-        if position.input_topic != self.input.topic:
-            raise Fatal(f"the state is that of input topic {position.input_topic}, not {self.input.topic}; {fix}")
+    async def _check_topics(self, position: Position) -> None:
+        check_topics(self._shared.settings, {"input_topic": position.input_topic, **(position.outputs or {})})
         if (partitions := await self._shared.topics.input_partitions()) < position.homes:
             missing = Partition(self.input.topic, partitions)
-            raise Fatal(f"the input had {position.homes} partitions, and now {missing} is gone; {fix}")
+            raise Fatal(
+                f"the input had {position.homes} partitions, and now {missing} is gone; "
+                "set it back, or start over with a new THRESHOLD_APP_ID"
+            )
+
+    async def _watch_changelog(self) -> None:
+        """Lost records show only to a restore, and by then the disk that had them may be gone."""
+        cluster, changelog = self._shared.cluster, self._replica.changelog.partition
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            starts = await persist(f"read {changelog}", lambda: cluster.starts([changelog]))
+            if starts[changelog] > self.committed.whole_from:
+                raise Setback(f"{changelog} has lost its oldest records", "ChangelogTrimmed")
+
+    async def _write_changelog_again(self, position: Position) -> None:
+        """Log every key of the disk, in steps. They change nothing, so they are safe to interrupt."""
+        store, changelog = self._replica.open(), self._replica.changelog.partition
+        where = {"partition": self.number}
+        log.error("%s has lost its oldest records. Writing them again from the disk.", changelog, extra=where)
+        changes: Changes = {keys.BIRTH: b""}
+        start = b""
+        while True:
+            read = store.read_from(start, _STEP_BYTES)
+            changes |= {key: value for key, value in read.items() if key not in (keys.MARK, keys.POSITION)}
+            changes[keys.POSITION] = store.get(keys.POSITION)
+            offset = await self._transact({changelog: zip(changes, changes.values(), repeat([]))}, len(changes))
+            self._replica.apply({}, [], position, offset)
+            if not read:
+                return
+            changes, start = {}, next(reversed(read)) + b"\0"
 
     async def _commit_loop(self) -> None:
         work, last = self._work, False
@@ -117,23 +179,30 @@ class Leader:
                 await self._commit()
 
     async def _commit(self) -> None:
-        shared, replica, started = self._shared, self._replica, time.monotonic()
+        shared, started = self._shared, time.monotonic()
         # 1. Seal what is folded. Folding goes on meanwhile, into the next commit.
+        note_forwards(self.ledger.position, self.ledger.outbox)
         commit = self._work.seal(now_ms())
         # 2. Write the outputs, the changed state and the position, and await every send.
-        offsets = await self._producer.send(records_of(commit, self.number, shared.settings, shared.cluster))
-        offset = offsets[replica.changelog.partition]
-        if offset - len(commit.changes) + 1 < replica.offset:
-            raise Setback(f"{replica.changelog.partition} has gone back in time")
         # 3. Commit. A crash before this loses only work that is done again.
-        await self._producer.commit()
+        records = records_of(commit, self.number, shared.settings, shared.cluster)
+        offset = await self._transact(records, len(commit.changes))
         # 4. Write RocksDB. A crash before this is healed by the next restore.
-        replica.apply(commit, offset)
+        self._replica.apply(commit.changes, commit.timed, commit.position, offset)
         self.ledger.applied()
         # 5. Tell the group. Its offsets may trail the state, but never lead it.
         self.committed = commit.position
         shared.group.report(self.number, commit.position)
         shared.on_commit(commit, time.monotonic() - started)
+
+    async def _transact(self, records: Mapping[Partition, Iterable[Outgoing]], changes: int) -> int:
+        """Returns the changelog offset of the last of the changes."""
+        changelog = self._replica.changelog.partition
+        offset = (await self._producer.send(records))[changelog]
+        if offset - changes + 1 < self._replica.offset:
+            raise Setback(f"{changelog} has gone back in time", "ChangelogChanged")
+        await self._producer.commit()
+        return offset
 
     def _sweep(self) -> bool:
         if self._horizon_ms and sweeps.sweep(self.ledger, self._horizon_ms, self._shared.retention):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import repeat
+from itertools import chain, repeat
 
 from processor.kafka.cluster import Cluster, Partition
 from processor.kafka.producer import Outgoing
@@ -13,6 +13,7 @@ from processor.settings import Settings
 from processor.state import formats
 from processor.state.ledger import Commit
 
+FORWARDS = b"f"  # The key of a parcel of forwards. Their home notes how far it has taken them.
 _NO_HEADERS: Headers = []
 
 
@@ -34,15 +35,16 @@ def records_of(commit: Commit, shard: int, settings: Settings, cluster: Cluster)
         topic = settings.rejects_topic
         records[Partition(topic, shard % cluster.known_partitions(topic))] = outbox.rejects
 
-    routed = outbox.forwards
+    roll_ups = defaultdict(list)
     if outbox.roll_ups:
         above = partitions_of([record.key or b"" for record in outbox.roll_ups], homes)
         for record, home in zip(outbox.roll_ups, above, strict=True):
-            routed.setdefault(home, []).append(record)
-    for home, carried in routed.items():
-        records[Partition(settings.routing_topic, home)] = zip(
-            repeat(None), formats.parcels(carried), repeat(_NO_HEADERS)
-        )
+            roll_ups[home].append(record)
+    for key, routed in ((FORWARDS, outbox.forwards), (None, roll_ups)):
+        for home, carried in routed.items():
+            partition = Partition(settings.routing_topic, home)
+            parcels = zip(repeat(key), formats.parcels(carried), repeat(_NO_HEADERS))
+            records[partition] = chain(records.get(partition, ()), parcels)
     return records
 
 

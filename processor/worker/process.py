@@ -4,10 +4,11 @@ import asyncio
 import gc
 import logging
 import os
+import resource
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 
 import uvloop
 
@@ -24,11 +25,16 @@ log = logging.getLogger(__name__)
 Serve = Callable[[Worker], AbstractAsyncContextManager[object]]
 
 _STOP_SECONDS = 10
+_OPEN_FILES = 60_000
 
 
 def run(settings: Settings, serve: Serve = nullcontext) -> int:
     """Run a worker until SIGTERM or SIGINT, inside `serve`, and return the exit code."""
     logs.configure(settings.log_level)
+    # Each partition has a RocksDB and connections of its own, which a soft limit of 1,024 files does not cover.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS refuses more than its own maximum, whatever the hard limit says.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     # A batch makes many objects and no cycles, so collections are mostly wasted.
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)

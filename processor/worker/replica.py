@@ -10,14 +10,16 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
-from processor.kafka.batches import Slice
-from processor.kafka.errors import OutOfRange, Setback
+from msgspec.structs import replace
+
+from processor.kafka.batches import Fetched, Slice
+from processor.kafka.errors import OutOfRange, Recreated, Setback
+from processor.kafka.protocol import NO_EPOCH
 from processor.kafka.tasks import now_ms
 from processor.state import keys
-from processor.state.ledger import Commit
 from processor.state.position import Mark, Position, decode_position
 from processor.state.store import Changes, Store
-from processor.worker.changelog import Changelog, Extent
+from processor.worker.changelog import Changelog, Extent, Trimmed
 from processor.worker.shared import Shared
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ class Replica:
         self.offset = 0  # The next that the disk needs. Stays right while the store is closed.
         self.behind: int | None = None  # Offsets to the changelog's end, as of the last fetch.
         self._shared = shared
+        self._topic_id: str | None = None  # Of the changelog that the disk was last found to fit.
         self._store: Store | None = None
         self._mark: Mark | None = None
         self._position: Position | None = None
@@ -52,7 +55,7 @@ class Replica:
         if self._store is None:
             self._store = store = self._shared.disk.open(self.number)
             self._mark, self._position = store.mark(), store.position()
-            self.offset = self._mark.offset + 1 if self._mark else 0
+            self.offset = _next_offset(self._mark) if self._mark else 0
         return self._store
 
     def close(self) -> None:
@@ -69,47 +72,57 @@ class Replica:
         log.warning("Wiping the disk and restoring from the changelog: %s.", reason, extra={"partition": self.number})
         self.remove()
 
-    def apply(self, commit: Commit, offset: int) -> None:
-        """Take a commit from the leader that wrote it, which saves reading it back. `offset` is that of its end."""
-        self._position = commit.position
-        self._write(commit.changes, Mark(offset, now_ms()), commit.timed)
+    def apply(self, changes: Changes, timed: list[bytes], position: Position, offset: int) -> None:
+        """Take a commit from the leader that wrote it, which saves reading it back. `offset` is its position's."""
+        self._position = position
+        self._write(changes, Mark(offset, now_ms(), offset + 2, self._topic_id), timed)  # Its marker comes next.
 
-    async def catch_up(self, give_way: GiveWay = lambda _: asyncio.sleep(0)) -> Position | None:
-        """Replay the changelog to its present end. Returns its last position, or None if it has never had one."""
+    async def catch_up(self, give_way: GiveWay = lambda _: asyncio.sleep(0)) -> tuple[Position | None, Extent]:
+        """Replay the changelog to its present end. The position is None if it has never had one."""
         extent = await self.changelog.extent()
         try:
-            await self._replay(self._resume_at(extent), extent.end, give_way)
+            await self._resume(extent, give_way)
         except _Foreign as reason:
-            # The disk may be the only copy left, so it goes only once the changelog is known to be sound.
-            self.changelog.check_commits(extent, await self.changelog.last_position(extent))
+            # The disk may be the only copy left, so it goes only once the changelog is known to be whole.
+            await self.changelog.check_whole(extent, self._position)
             self.wipe(reason)
-            await self._replay(self._resume_at(extent), extent.end, give_way)
+            return await self.catch_up(give_way)
         self.changelog.check_commits(extent, self._position)
-        return self._position
+        return self._position, extent
 
     async def stand_by(self) -> None:
         """Follow the changelog until cancelled, in the time that the worker's leaders leave."""
         budget = self._shared.budget
         while True:
-            self.open()
-            async with budget.standbys_catching_up:  # Each holds two full fetches, so a few go at a time.
-                await self.catch_up(budget.give_way)
             try:
-                await self._replay(self.offset, None, budget.give_way)
+                async with budget.standbys_catching_up:  # Each holds two full fetches, so a few go at a time.
+                    _, extent = await self.catch_up(budget.give_way)
+            except Trimmed as loss:  # The leader's disk has those records, or the leader has stopped and said so.
+                raise Setback(str(loss), "ChangelogTrimmed") from None
+            try:
+                await self._replay(max(self.offset, extent.start), None, budget.give_way)
             except _Foreign:
                 await asyncio.sleep(_GATHER_SECONDS)  # The next catch-up meets it again, and judges it.
 
-    def _resume_at(self, extent: Extent) -> int:
-        store = self.open()
-        if (mark := self._mark) is None:
-            if not store.is_empty():
-                raise _Foreign("it does not say how far it has got")
-            return extent.start
-        if not extent.start <= mark.offset < extent.end:
+    async def _resume(self, extent: Extent, give_way: GiveWay) -> None:
+        store, mark, held = self.open(), self._mark, self._position
+        if mark is None and not store.is_empty():
+            raise _Foreign("it does not say how far it has got")
+        if mark is None and extent.start:
+            await self.changelog.check_whole(extent, None)
+        if mark is not None:
+            if mark.topic_id not in (None, extent.topic_id) or mark.offset >= extent.end:
+                raise _Foreign("it belongs to another changelog")
+            if self.offset < extent.start:
+                raise _Foreign("the changelog no longer has the records that come next")
+            if self._may_lack_deletions(now_ms() - mark.at_ms):
+                raise _Foreign("it is so old that the changelog may have dropped deletions that it lacks")
+        self._topic_id = extent.topic_id
+        # From the last record that the disk holds: a position comes there or later, and shows whose changelog this is.
+        start = max(extent.start, mark.offset if mark else 0)
+        await self._replay(start, extent.end, give_way)
+        if mark and held and start == mark.offset and self._position is held:
             raise _Foreign("it belongs to another changelog")
-        if self._may_lack_deletions(now_ms() - mark.at_ms):
-            raise _Foreign("it is so old that the changelog may have dropped deletions that it lacks")
-        return mark.offset  # A position comes there or later, and shows whose changelog this is.
 
     def _may_lack_deletions(self, away_ms: int) -> bool:
         return (kept_ms := self._shared.topics.tombstone_ms) is not None and away_ms > kept_ms // 2
@@ -120,31 +133,31 @@ class Replica:
             self.behind = end - start
             if start >= end:
                 return
-        held, heard_ms = self._position, now_ms()
+        heard_ms, epoch = now_ms(), self._mark.epoch if self._mark and start == self._mark.offset else NO_EPOCH
         try:
-            async with aclosing(self._shared.follow(self.changelog.partition, start)) as fetches:
+            async with aclosing(self._shared.follow(self.changelog.partition, start, self._topic_id, epoch)) as fetches:
                 async for fetched in fetches:
                     if (silence_ms := now_ms() - heard_ms) > _SILENCE_MS and self._may_lack_deletions(silence_ms):
-                        raise Setback(f"{self.changelog.partition} was out of reach for {silence_ms // 1000} s")
+                        raise Setback(
+                            f"{self.changelog.partition} was out of reach for {silence_ms // 1000} s", "Silence"
+                        )
                     heard_ms, started = now_ms(), time.monotonic()
                     for part in fetched.slices():
-                        self._take(part)
+                        self._take(part, fetched)
                         self.behind = max(0, fetched.stable_end - part.next_offset)
                         await give_way(time.monotonic() - started)
                         started = time.monotonic()
                     self.behind = max(0, fetched.stable_end - fetched.next_offset)
                     if not self.behind and self._mark:
-                        self._write({}, Mark(self._mark.offset, heard_ms), [])
+                        self._write({}, replace(self._mark, at_ms=heard_ms, next_offset=fetched.next_offset), [])
                     if not self.caught_up if end is None else fetched.next_offset >= end:
                         break
                     if end is None and not self.behind:
                         await asyncio.sleep(_GATHER_SECONDS)
-        except OutOfRange:
-            raise Setback(f"{self.changelog.partition} changed while it was read") from None
-        if end is not None and held is not None and self._position is held:
-            raise _Foreign("it belongs to another changelog")
+        except (OutOfRange, Recreated):
+            raise Setback(f"{self.changelog.partition} changed while it was read", "ChangelogChanged") from None
 
-    def _take(self, part: Slice) -> None:
+    def _take(self, part: Slice, fetched: Fetched) -> None:
         if not part.records:
             return
         changes: Changes = {record.key or b"": record.value for record in part.records}
@@ -156,8 +169,14 @@ class Replica:
         # A deletion that the disk lacks came after the last record, and was not dropped before a cold restore began.
         last, now = part.records[-1], now_ms()
         at_ms = max(self._mark.at_ms, min(last.timestamp, now)) if self._mark else now
-        self._write(changes, Mark(last.offset or 0, at_ms), list(keys.TIMED))
+        offset = last.offset or 0
+        mark = Mark(offset, at_ms, part.next_offset, self._topic_id, fetched.epoch_before(offset + 1))
+        self._write(changes, mark, list(keys.TIMED))
 
     def _write(self, changes: Changes, mark: Mark, timed: list[bytes]) -> None:
         self.open().apply(changes, mark, timed)
-        self._mark, self.offset = mark, mark.offset + 1
+        self._mark, self.offset = mark, _next_offset(mark)
+
+
+def _next_offset(mark: Mark) -> int:
+    return max(mark.offset + 1, mark.next_offset)

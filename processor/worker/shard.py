@@ -5,8 +5,10 @@ import logging
 from contextlib import suppress
 from enum import Enum
 
-from processor.kafka.errors import Fatal, Setback
+from processor.kafka.errors import Setback
+from processor.kafka.tasks import Stall
 from processor.state.store import StoreDamaged, StoreError, StoreLocked
+from processor.worker.disk import unusable
 from processor.worker.leader import Leader
 from processor.worker.replica import Replica
 from processor.worker.shared import Shared
@@ -15,12 +17,15 @@ log = logging.getLogger(__name__)
 
 KEEP_SECONDS = 1800  # A partition that comes back within this time, as in a rolling restart, finds its disk.
 _FINISH_SECONDS = 5
+_STEADY_SECONDS = 5  # A role that has lasted so long is over its last setback.
 
 
 class Role(Enum):
-    LEADER = "leader"
-    STANDBY = "standby"
-    UNWANTED = "unwanted"
+    """Each value completes "Cannot ... partition 3"."""
+
+    LEADER = "lead"
+    STANDBY = "stand by for"
+    UNWANTED = "tidy up"
 
 
 class Shard:
@@ -92,20 +97,24 @@ class Shard:
     async def _persist(self, role: Role) -> None:
         """Raises only what must end the process."""
         attempt = {Role.LEADER: self._lead, Role.STANDBY: self._stand_by, Role.UNWANTED: self._fade}[role]
-        while True:
-            try:
-                return await attempt()
-            except Setback as setback:
+        with Stall(f"{role.value} partition {self.number}", patience_seconds=0) as stall:
+            while True:
+                recovery = asyncio.get_running_loop().call_later(_STEADY_SECONDS, stall.clear)
+                try:
+                    return await attempt()
+                except Setback as setback:
+                    trouble = setback
+                except StoreLocked:
+                    trouble = Setback("another process holds it in the data directory", "DirectoryLocked")
+                except StoreDamaged as damage:
+                    self.replica.wipe(damage)
+                    continue
+                except (StoreError, OSError) as error:
+                    raise unusable(error) from None
+                finally:
+                    recovery.cancel()
                 self.replica.behind = None
-                self._log.warning("%s. Starting again as %s.", setback, role.value)
-                await asyncio.sleep(0.1)
-            except StoreLocked:
-                self._log.warning("Another process holds partition %s in the data directory. Waiting.", self.number)
-                await asyncio.sleep(0.5)
-            except StoreDamaged as damage:
-                self.replica.wipe(damage)
-            except (StoreError, OSError) as error:
-                raise Fatal(f"the data directory cannot be used ({error}); make room, or fix its permissions") from None
+                await stall.back_off(trouble)
 
     async def _lead(self) -> None:
         await self._shared.topics.reach(self.number)

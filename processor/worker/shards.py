@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Set
 
-from processor.kafka.errors import Fatal
+from processor.worker.disk import unusable
 from processor.worker.leader import Leader
 from processor.worker.shard import Role, Shard
 from processor.worker.shared import Shared
@@ -41,7 +41,7 @@ class Shards:
         try:
             numbers = self._shared.disk.claim()
         except OSError as error:
-            raise Fatal(f"the data directory cannot be used ({error}); make room, or fix its permissions") from None
+            raise unusable(error) from None
         for number in numbers:
             self._shard(number).become(Role.UNWANTED)
             await asyncio.sleep(0)  # It reads its mark.

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from processor.kafka import admin
 from processor.kafka.cluster import Cluster
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 _BATCH_BYTES = limits.SENT_RECORD_BYTES + 1000
 _KAFKA_BATCH_BYTES = "1048588"
 _DAY_MS = 86_400_000
+_LOOK_SECONDS = 3
 
 
 class Topics:
@@ -48,6 +50,18 @@ class Topics:
         await persist("read the topics' configuration", self._check)
         await self._grow()
         await self._cluster.track(self._configs)
+
+    async def keep_routing(self) -> None:
+        """Create the routing topic again if it is deleted. The shards then recover what it held."""
+        routing, changelog = self._internal
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            with suppress(Setback):  # The shards meet the same trouble, and say so.
+                counts = await self._cluster.partition_counts(self._internal)
+                if counts[changelog] and not counts[routing]:
+                    await admin.create_topic(self._cluster, routing, counts[changelog], self._configs[routing])
+                elif counts[routing] < counts[changelog] <= self._shards:  # A broker has created it with its defaults.
+                    await admin.grow_topic(self._cluster, routing, counts[changelog])
 
     async def input_partitions(self) -> int:
         topic = self._settings.input_topic

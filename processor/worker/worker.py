@@ -13,6 +13,7 @@ from processor.kafka.tasks import persist, race
 from processor.settings import Settings
 from processor.state.ledger import Commit
 from processor.state.memory import Memory
+from processor.worker.agreement import terms_of
 from processor.worker.app import create_app
 from processor.worker.disk import Disk
 from processor.worker.group import Group
@@ -42,7 +43,7 @@ class Worker:
         self.memory = Memory(settings.memory_mib)
         self.cluster = Cluster(settings)
         self.topics = Topics(settings, self.cluster)
-        self.group = Group(settings, self.cluster)
+        self.group = Group(settings, self.cluster, terms_of(settings))
         self.horizon = Horizon(settings, self.cluster, self.topics, self.group)
         self.app, self.table = create_app(settings)
         self.url = advertised_url(settings)
@@ -55,6 +56,7 @@ class Worker:
         )
         self.shards = Shards(shared)
         self._has_warmed_up = False
+        self.agreement = shared.agreement
 
     @property
     def is_ready(self) -> bool:
@@ -72,11 +74,19 @@ class Worker:
     async def run(self) -> None:
         """Work until cancelled. Raises what must end the process."""
         await persist("reach Kafka", self.cluster.connect)
+        await self.agreement.check()
         await persist("set up the topics", self.topics.prepare)
         await self.shards.open()
         horizon = self.horizon.run(self._needs_horizon, self._sweep_until)
         await race(
-            self._run_agent(), self._join(), self._track_replicas(), self.shards.run(), self.group.run(), horizon
+            self._run_agent(),
+            self._join(),
+            self._track_replicas(),
+            self.shards.run(),
+            self.group.run(),
+            self.agreement.run(),
+            self.topics.keep_routing(),
+            horizon,
         )
 
     async def _run_agent(self) -> None:

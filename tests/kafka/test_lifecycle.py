@@ -5,20 +5,15 @@ import json
 import msgspec
 import psutil
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import ConfigResource
 
 from processor.localkafka import LocalKafka, free_port
 from processor.state import formats, keys
 from tests.support import Deployment, wait_until
 from tests.support.messages import homed, register, result, verdicts
-
-
-def last_words(worker):
-    assert worker.wait_exit() == 1
-    assert "Traceback" not in worker.log()
-    [*_, line] = (json.loads(line) for line in worker.log().splitlines() if '"critical"' in line)
-    return line["message"]
+from tests.support.stops import last_words, stopped_with_state
+from tests.support.worker import THRESHOLD
 
 
 def test_a_worker_creates_its_topics_listens_on_loopback_and_leaves_the_group_on_sigterm(deployment):
@@ -89,47 +84,6 @@ def test_added_partitions_split_no_parent_and_warm_shards_stay_warm(deployment):
     assert sorted(line["partition"] for line in lines if line["message"].startswith("Restored")) == list(range(5))
 
 
-def stopped_with_state(deployment):
-    """A stopped worker whose parent on partition 0 has one of its two children."""
-    worker = deployment.start_worker()
-    deployment.send(result(homed(0), "a", expected=2))
-    deployment.wait_drained()
-    assert worker.stop() == 0
-    return worker
-
-
-def test_expired_input_stops_the_worker_until_the_loss_is_accepted(deployment):
-    worker = stopped_with_state(deployment)
-    deployment.send(result(homed(0), "lost", "failure"), result(homed(0), "b"))
-    for deletion in deployment.client.admin.delete_records([TopicPartition(deployment.input_topic, 0, 2)]).values():
-        deletion.result()
-    message = last_words(worker.start(wait=False))
-    assert f"offsets 1 to 1 of {deployment.input_topic}[0] expired" in message
-    assert "THRESHOLD_SKIP_EXPIRED_INPUT" in message
-
-    worker.settings["skip_expired_input"] = True
-    worker.start()
-    assert verdicts(deployment.outcomes(1)) == [(homed(0), "PASSED", "threshold_reached")]
-
-
-def test_a_recreated_changelog_stops_the_worker_and_spares_its_disk(deployment):
-    worker = stopped_with_state(deployment)
-    deployment.client.delete_topics(deployment.changelog_topic)
-    message = last_words(worker.start(wait=False))
-    assert "deleted or recreated" in message
-    assert "THRESHOLD_APP_ID" in message
-    assert "Wiping" not in worker.log()
-
-
-def test_a_changelog_recreated_under_a_running_worker_stops_it(deployment):
-    worker = deployment.start_worker()
-    deployment.client.delete_topics(deployment.changelog_topic)
-    deployment.client.create_topic(deployment.changelog_topic, 2, {"cleanup.policy": "compact"})
-    deployment.send(result("p", "a", expected=1))
-    assert "deleted or recreated" in last_words(worker)
-    assert deployment.outcomes() == []
-
-
 def test_another_input_topic_or_a_newer_format_stops_the_worker(deployment):
     worker = stopped_with_state(deployment)
     worker.settings["input_topic"] = f"{deployment.app_id}-other"
@@ -157,6 +111,26 @@ def test_a_disk_from_another_changelog_is_wiped(deployment, kafka):
     deployment.wait_drained()
     assert deployment.outcomes() == []
     assert "belongs to another changelog" in worker.log()
+
+
+def test_a_first_start_with_offsets_that_a_tool_has_set(deployment):
+    deployment.create_topics()
+    offsets = [TopicPartition(deployment.input_topic, number, 0) for number in (0, 1)]
+    wanted = ConsumerGroupTopicPartitions(deployment.app_id, offsets)
+    deployment.client.admin.alter_consumer_group_offsets([wanted])[deployment.app_id].result()
+    deployment.send(result("p", "a", expected=1))
+    deployment.start_worker()
+    assert len(deployment.outcomes(1)) == 1
+
+
+def test_128_partitions_work_under_a_soft_limit_of_1024_files(deployment):
+    limited = ("sh", "-c", f'ulimit -S -n 1024 && exec "{THRESHOLD}" worker')
+    worker = deployment.start_worker(command=limited, partitions=128)
+    deployment.send(*(result(f"p{number}", "a", expected=1) for number in range(500)))
+    assert len(deployment.outcomes(500)) == 500
+    assert psutil.Process(worker.process.pid).num_fds() > 1024
+    assert worker.stop() == 0
+    deployment.client.delete_topics(*(each for each in deployment.client.topics() if deployment.app_id in each))
 
 
 def test_two_workers_may_share_a_data_directory(deployment):

@@ -104,3 +104,16 @@ tests:
       - eval_time: 7m
         expr: 'sum by (severity, code) (ALERTS{alertname="ThresholdRejects",alertstate="firing"})'
         exp_samples: [{labels: '{severity="warning",code="late"}', value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'threshold_deadlines_on_hold', values: 0 1x70}
+      - {series: 'threshold_differing_settings', values: 1x9 0 2x60}
+    promql_expr_test:
+      - {eval_time: 59m, expr: 'ALERTS{alertname="ThresholdDeadlinesOnHold",alertstate="firing"}', exp_samples: []}
+      - eval_time: 62m
+        expr: 'sum by (severity) (ALERTS{alertname="ThresholdDeadlinesOnHold",alertstate="firing"})'
+        exp_samples: [{labels: '{severity="warning"}', value: 1}]
+      - {eval_time: 24m, expr: 'ALERTS{alertname="ThresholdSettingsDiffer",alertstate="firing"}', exp_samples: []}
+      - eval_time: 27m
+        expr: 'sum by (severity) (ALERTS{alertname="ThresholdSettingsDiffer",alertstate="firing"})'
+        exp_samples: [{labels: '{severity="critical"}', value: 1}]

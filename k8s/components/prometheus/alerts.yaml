@@ -60,6 +60,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Deadlines wait for unread records on {{ $labels.topic }}[{{ $labels.partition }}]."
+      - alert: ThresholdDeadlinesOnHold
+        expr: threshold_deadlines_on_hold == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has run with hold_deadlines for an hour."
+      - alert: ThresholdSettingsDiffer
+        expr: max by (namespace) (threshold_differing_settings) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The workers have different rules, so equal parents may end differently.
       - alert: ThresholdParentStuck
         expr: max by (namespace) (threshold_oldest_open_parent_age_seconds) > 4 * 3600
         for: 5m
