@@ -1,5 +1,6 @@
 """One partition of the changelog as Kafka holds it now, and whether it has lost anything."""
 
+import logging
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from processor.state import keys
 from processor.state.position import Position, decode_position
 from processor.worker.losses import START_OVER
 from processor.worker.shared import Shared
+
+log = logging.getLogger(__name__)
 
 _TAIL_OFFSETS = 8
 _LOST = "the changelog was deleted or recreated, or lost records, and outcomes would repeat"
@@ -80,6 +83,15 @@ class Changelog:
                 f"the disk has followed the changelog further than {self.partition} goes: {_LOST}; the disk is kept; "
                 f"delete it if the state is not wanted, or else {START_OVER}"
             )
+
+    async def can_replace(self, held: Position | None) -> bool:
+        """Whether a directory that nobody uses may be removed."""
+        try:
+            await self.check_whole(await self.extent(), held)
+        except Fatal as loss:
+            log.error("Keeping an unused directory, which may be the only copy of %s: %s.", self.partition, loss)
+            return False
+        return True
 
     async def _ours(self, held: Position) -> bool:
         """A disk from another cluster, or from before all topics were made anew, holds nothing that is lost here."""

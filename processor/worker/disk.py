@@ -4,6 +4,8 @@ import fcntl
 import itertools
 import re
 import shutil
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -40,6 +42,14 @@ class Disk:
     def release(self) -> None:
         if self._lock is not None:
             self._lock.close()
+
+    def abandoned(self, seconds: float) -> Iterator[tuple[int, Path]]:
+        """Replicas that other processes left beside this one's so long ago. Each is locked while it is yielded."""
+        for directory in [self._root, *self._root.glob("worker-*")]:
+            if (lock := _try_lock(directory)) is not None:
+                with lock:
+                    replicas = _replicas(directory).items()
+                    yield from ((n, path) for n, path in replicas if time.time() - path.stat().st_mtime >= seconds)
 
     def _directory(self, nth: int) -> Path:
         return self._root if nth == 1 else self._root / f"worker-{nth}"

@@ -115,10 +115,13 @@ class Group:
             routing_note = msgspec.structs.replace(note, topic_id=position.routing_id, terms=self.terms)
             offsets[Partition(self._settings.input_topic, shard)] = _noted(position.input_offset, note)
             offsets[Partition(self._settings.routing_topic, shard)] = _noted(position.routing_offset, routing_note)
-        await admin.commit_group_offsets(self._cluster, self._settings.app_id, self._member(), offsets)
+        await self._store(offsets)
         for shard, position in positions.items():
             if self._unreported.get(shard) is position:
                 del self._unreported[shard]
+
+    async def _store(self, offsets: dict[Partition, GroupOffset]) -> None:
+        await admin.commit_group_offsets(self._cluster, self._settings.app_id, self._member(), offsets)
 
     def _member(self) -> Membership:
         if self.membership is None:

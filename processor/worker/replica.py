@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 CAUGHT_UP_OFFSETS = 100_000  # Replayed in a few tenths of a second, and more than most commits hold.
 _GATHER_SECONDS = 0.05  # A standby that is up to date takes many small commits in one fetch.
+_FLUSH_SECONDS = 300  # Or a crash would set a quiet partition's disk back by days.
 _SILENCE_MS = 10_000  # Longer than any poll.
 
 GiveWay = Callable[[float], Awaitable[None]]
@@ -41,11 +42,12 @@ class Replica:
         self.changelog = Changelog(shared, number)
         self.offset = 0  # The next that the disk needs. Stays right while the store is closed.
         self.behind: int | None = None  # Offsets to the changelog's end, as of the last fetch.
+        self.position: Position | None = None  # The last that the disk holds.
         self._shared = shared
         self._topic_id: str | None = None  # Of the changelog that the disk was last found to fit.
         self._store: Store | None = None
         self._mark: Mark | None = None
-        self._position: Position | None = None
+        self._flush_at = time.monotonic() + _FLUSH_SECONDS
 
     @property
     def caught_up(self) -> bool:
@@ -54,7 +56,7 @@ class Replica:
     def open(self) -> Store:
         if self._store is None:
             self._store = store = self._shared.disk.open(self.number)
-            self._mark, self._position = store.mark(), store.position()
+            self._mark, self.position = store.mark(), store.position()
             self.offset = _next_offset(self._mark) if self._mark else 0
         return self._store
 
@@ -74,7 +76,7 @@ class Replica:
 
     def apply(self, changes: Changes, timed: list[bytes], position: Position, offset: int) -> None:
         """Take a commit from the leader that wrote it, which saves reading it back. `offset` is its position's."""
-        self._position = position
+        self.position = position
         self._write(changes, Mark(offset, now_ms(), offset + 2, self._topic_id), timed)  # Its marker comes next.
 
     async def catch_up(self, give_way: GiveWay = lambda _: asyncio.sleep(0)) -> tuple[Position | None, Extent]:
@@ -84,11 +86,11 @@ class Replica:
             await self._resume(extent, give_way)
         except _Foreign as reason:
             # The disk may be the only copy left, so it goes only once the changelog is known to be whole.
-            await self.changelog.check_whole(extent, self._position)
+            await self.changelog.check_whole(extent, self.position)
             self.wipe(reason)
             return await self.catch_up(give_way)
-        self.changelog.check_commits(extent, self._position)
-        return self._position, extent
+        self.changelog.check_commits(extent, self.position)
+        return self.position, extent
 
     async def stand_by(self) -> None:
         """Follow the changelog until cancelled, in the time that the worker's leaders leave."""
@@ -105,7 +107,7 @@ class Replica:
                 await asyncio.sleep(_GATHER_SECONDS)  # The next catch-up meets it again, and judges it.
 
     async def _resume(self, extent: Extent, give_way: GiveWay) -> None:
-        store, mark, held = self.open(), self._mark, self._position
+        store, mark, held = self.open(), self._mark, self.position
         if mark is None and not store.is_empty():
             raise _Foreign("it does not say how far it has got")
         if mark is None and extent.start:
@@ -121,7 +123,7 @@ class Replica:
         # From the last record that the disk holds: a position comes there or later, and shows whose changelog this is.
         start = max(extent.start, mark.offset if mark else 0)
         await self._replay(start, extent.end, give_way)
-        if mark and held and start == mark.offset and self._position is held:
+        if mark and held and start == mark.offset and self.position is held:
             raise _Foreign("it belongs to another changelog")
 
     def _may_lack_deletions(self, away_ms: int) -> bool:
@@ -162,10 +164,10 @@ class Replica:
             return
         changes: Changes = {record.key or b"": record.value for record in part.records}
         if value := changes.get(keys.POSITION):
-            held, position = self._position, decode_position(value)
+            held, position = self.position, decode_position(value)
             if held and (position.lineage != held.lineage or position.commits < held.commits):
                 raise _Foreign("it belongs to another changelog")
-            self._position = position
+            self.position = position
         # A deletion that the disk lacks came after the last record, and was not dropped before a cold restore began.
         last, now = part.records[-1], now_ms()
         at_ms = max(self._mark.at_ms, min(last.timestamp, now)) if self._mark else now
@@ -174,7 +176,11 @@ class Replica:
         self._write(changes, mark, list(keys.TIMED))
 
     def _write(self, changes: Changes, mark: Mark, timed: list[bytes]) -> None:
-        self.open().apply(changes, mark, timed)
+        store = self.open()
+        store.apply(changes, mark, timed)
+        if time.monotonic() > self._flush_at:
+            self._flush_at = time.monotonic() + _FLUSH_SECONDS
+            store.flush()
         self._mark, self.offset = mark, _next_offset(mark)
 
 

@@ -129,5 +129,7 @@ class Shard:
         self.replica.open()  # Learns how far a directory from an earlier run has got.
         self.replica.close()
         await asyncio.sleep(KEEP_SECONDS)
+        while not await self.replica.changelog.can_replace(self.replica.position):
+            await asyncio.sleep(KEEP_SECONDS)
         self.replica.remove()
         self._log.info("Removed the directory of a partition that has moved away.")

@@ -1,11 +1,16 @@
 """All shards that a worker has a replica of."""
 
 import asyncio
+import shutil
 from collections.abc import Set
+from contextlib import suppress
 
+from processor.kafka.errors import Setback
+from processor.kafka.tasks import race
+from processor.worker.changelog import Changelog
 from processor.worker.disk import unusable
 from processor.worker.leader import Leader
-from processor.worker.shard import Role, Shard
+from processor.worker.shard import KEEP_SECONDS, Role, Shard
 from processor.worker.shared import Shared
 
 
@@ -60,15 +65,20 @@ class Shards:
             self._all[number] = Shard(self._shared, number, self._failed)
         return self._all[number]
 
-    async def lags(self) -> dict[int, int]:
-        """How many offsets each replica on the disk is behind, by the changelog's present ends."""
-        replicas = [self._all[number].replica for number in self.on_disk]
-        ends = await self._shared.cluster.ends(each.changelog.partition for each in replicas)
-        return {each.number: max(0, ends[each.changelog.partition] - each.offset) for each in replicas}
-
     async def run(self) -> None:
         """Raises what must end the process."""
+        await race(self._raise_failure(), self._remove_abandoned())
+
+    async def _raise_failure(self) -> None:
         await asyncio.shield(self._failed)
+
+    async def _remove_abandoned(self) -> None:
+        while True:
+            await asyncio.sleep(KEEP_SECONDS)
+            with suppress(Setback, OSError):  # The next round tries again.
+                for number, path in self._shared.disk.abandoned(KEEP_SECONDS):
+                    if await Changelog(self._shared, number).can_replace(None):
+                        shutil.rmtree(path)
 
     async def stop(self) -> None:
         """Commit what is folded, and close the stores."""
