@@ -119,7 +119,10 @@ async def test_a_new_leader_that_lacks_records_which_were_read_is_noticed(one):
         client.produce(wire.name, [{"value": b"lost"}] * 2)
         async with aclosing(wire.follow()) as fetches:
             epoch = (await anext(fetches)).epoch_before(3)
-            one.kill(0)
+            # A lone node of Kafka 3.9 starts a new leader epoch only after an orderly stop.
+            one.processes[0].terminate()
+            one.processes[0].wait()
+            (segment.parents[1] / ".kafka_cleanshutdown").unlink()
             with segment.open("r+b") as file:
                 file.truncate(kept_bytes)
             one.start(0)
