@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from processor.kafka.admin import GroupOffset
 from processor.kafka.batches import Slice
 from processor.kafka.cluster import Partition, TopicView
-from processor.kafka.errors import OutOfRange, Recreated, Setback
+from processor.kafka.errors import LostTail, OutOfRange, Recreated, Setback
 from processor.kafka.tasks import now_ms
 from processor.messages.records import Record
 from processor.settings import Settings
@@ -35,6 +35,7 @@ class Kafka:
         self.first = defaultdict(int)
         self.ids = defaultdict(lambda: "first")
         self.readable = {}  # Fetches stop at these offsets, as before a broker that is away.
+        self.cut = {}  # A new leader's log parts from the one that was read at these offsets.
         self.fetched_from = defaultdict(list)
         self.epochs = defaultdict(int)
         self.offsets = {}
@@ -91,7 +92,8 @@ class Kafka:
 
 
 class _Fetched:
-    def __init__(self, records, offset, stable_end):
+    def __init__(self, records, offset, stable_end, epoch):
+        self._epoch = epoch
         self._records = records
         self.next_offset = offset + len(records)
         self.stable_end = stable_end
@@ -100,7 +102,7 @@ class _Fetched:
         yield Slice(list(filter(None, self._records)), 100, self.next_offset)
 
     def epoch_before(self, offset):
-        return 0
+        return self._epoch
 
 
 class _Producer:
@@ -145,10 +147,12 @@ class _Shared(Shared):
             log = kafka.logs[partition]
             if kafka.ids[partition.topic] != topic_id:
                 raise Recreated(partition.topic)
+            if (cut := kafka.cut.get(partition, offset)) < offset and epoch == 0:
+                raise LostTail(partition, cut)
             if not kafka.first[partition] <= offset <= len(log):
                 raise OutOfRange
             if records := log[offset : min(offset + FETCH_RECORDS, kafka.readable.get(partition, len(log)))]:
-                yield _Fetched(records, offset, len(log))
+                yield _Fetched(records, offset, len(log), epoch=int(partition in kafka.cut))
                 offset += len(records)
             else:
                 await asyncio.sleep(0.001)

@@ -109,6 +109,20 @@ async def test_forwards_that_outlive_a_loss_are_not_taken_twice_and_deadlines_wa
     assert len(kafka.values(NAMES.rejects_topic)) == 3
 
 
+async def test_an_input_whose_tail_was_lost_and_refilled_is_read_from_where_the_logs_part(kafka, tmp_path):
+    kafka.send(0, result(P, "a", expected=3), result(P, "b"))
+    async with worker(kafka, tmp_path, {0}) as shards:
+        await drained(kafka, shards)
+    kafka.cut[INPUT] = 1
+    del kafka.logs[INPUT][1:]
+    kafka.send(0, result(P, "c"))
+    async with worker(kafka, tmp_path, {0}) as shards:
+        with pytest.raises(Fatal, match="cut short at offset 1"):
+            await shards.failure
+    async with worker(kafka, tmp_path, {0}, skip_expired_input=True):
+        assert verdicts(await until(kafka.outcomes)) == PASSED
+
+
 async def test_the_state_remembers_the_output_topics_when_the_group_does_not(kafka, tmp_path):
     async with worker(kafka, tmp_path, {0}) as shards:
         await drained(kafka, shards)
