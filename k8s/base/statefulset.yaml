@@ -18,6 +18,7 @@ spec:
       automountServiceAccountToken: false
       # The Services would otherwise add THRESHOLD_* variables of their own.
       enableServiceLinks: false
+      # Covers THRESHOLD_HANDOVER_SECONDS, 45 by default, and the stop that follows.
       terminationGracePeriodSeconds: 60
       securityContext:
         runAsNonRoot: true
@@ -103,4 +104,5 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests:
-            storage: 10Gi
+            # For the partitions that a pod owns, and as many again that it stands by for.
+            storage: 20Gi

@@ -41,11 +41,13 @@ class Lifelines:
                     watches[member] = tasks.create_task(self._watch(member, peers[member]))
 
     async def _watch(self, member: str, peer: Peer) -> None:
+        has_warned = False
         while True:
-            if not await _hold(peer.url, _CONNECT_SECONDS):
-                log.warning("Cannot reach the worker at %s, so its death would take a session to notice.", peer.url)
-                while not await _hold(peer.url, _CONNECT_SECONDS):
-                    await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
+            while not await _hold(peer.url, _CONNECT_SECONDS):
+                if not has_warned:
+                    log.warning("Cannot reach the worker at %s, so its death would take a session to notice.", peer.url)
+                has_warned = True
+                await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
             # A proxy may close it at any time, and a dying process may accept once more.
             pause = 0.01
             while True:
@@ -56,6 +58,7 @@ class Lifelines:
                 pause = 0.01 if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 await asyncio.sleep(pause)
             await self._suspect(member, peer)
+            await asyncio.sleep(_LONGEST_PAUSE_SECONDS)  # If it is gone, the rebalance ends this watch meanwhile.
 
 
 async def _hold(url: str, connect_seconds: float) -> bool:

@@ -46,6 +46,5 @@ def configure(level: str) -> None:
     handler.addFilter(_Repeats())
     # Below ERROR, the libraries log routine rebalances, and at DEBUG whole records.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
-    logging.getLogger("aiokafka.consumer").setLevel(logging.CRITICAL)
     logging.getLogger("processor.worker.patches.faust_parts").setLevel(logging.ERROR)
     logging.getLogger("processor").setLevel(level)

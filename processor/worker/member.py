@@ -175,7 +175,8 @@ class Member:
         with suppress(Setback):  # Another worker was first, or else the session runs out.
             await self._coordinator.remove(member_id)
             self._removed.add(peer.process)
-            log.warning("Removed the worker at %s from the group: its port is closed, and it is silent.", peer.url)
+            why = "its port has closed, and it does not rejoin"
+            log.warning("Removed the worker at %s from the group: %s.", peer.url, why, extra={"cause": "PortClosed"})
 
     async def _all_answer(self) -> bool:
         """A rebalance ends only once every member has joined it. The first may have been joined before a death."""

@@ -86,7 +86,7 @@ def _released() -> tuple[tempfile.TemporaryDirectory[str], list[str]]:
 
 WORKER = Contender("threshold", "This worker", lambda _: [THRESHOLD, "worker"])
 STREAMS = Contender("streams", "Kafka Streams", _streams)
-TUNED_STREAMS = Contender("tuned streams", "Kafka Streams, tuned", lambda test: _streams(f"tuned {test}"))
+TUNED_STREAMS = Contender("tuned-streams", "Kafka Streams, tuned", lambda test: _streams(f"tuned {test}"))
 RELEASED = Contender("0.1.0", "Release 0.1.0", lambda _: _released()[1])
 CONTENDERS = {
     each.name: each

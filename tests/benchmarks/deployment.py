@@ -91,6 +91,7 @@ class Deployment:
         self._ports[self.processes[-1].pid] = self._port
 
     def start_two(self) -> None:
+        self.committed()  # waits for the coordinator, which a new broker has yet to load
         self.start()
         self.start()
         self.await_that(lambda: self.members() == 2, "both hold partitions")

@@ -37,6 +37,14 @@ tests:
         exp_samples: [{labels: '{severity="warning"}', value: 1}]
   - interval: 1m
     input_series:
+      - {series: 'threshold_standby_caught_up{partition="3"}', values: 0x8 1 0x35}
+    promql_expr_test:
+      - {eval_time: 39m, expr: 'ALERTS{alertname="ThresholdStandbyBehind",alertstate="firing"}', exp_samples: []}
+      - eval_time: 41m
+        expr: 'sum by (severity) (ALERTS{alertname="ThresholdStandbyBehind",alertstate="firing"})'
+        exp_samples: [{labels: '{severity="warning"}', value: 1}]
+  - interval: 1m
+    input_series:
       - {series: 'threshold_kafka_retries_total', values: 0 5x9 5+60x10}
     promql_expr_test:
       - {eval_time: 13m, expr: 'ALERTS{alertname="ThresholdKafkaUnreachable",alertstate="firing"}', exp_samples: []}

@@ -25,7 +25,13 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has been joining or restoring for 10 minutes."
+          summary: "{{ $labels.instance }} has been joining, restoring or catching up for 10 minutes."
+      - alert: ThresholdStandbyBehind
+        expr: threshold_standby_caught_up == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The standby of partition {{ $labels.partition }} on {{ $labels.instance }} has not caught up."
       - alert: ThresholdKafkaUnreachable
         expr: rate(threshold_kafka_retries_total[2m]) > 0
         for: 3m

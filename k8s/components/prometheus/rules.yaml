@@ -31,7 +31,13 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $labels.instance }} has been joining or restoring for 10 minutes."
+            summary: "{{ $labels.instance }} has been joining, restoring or catching up for 10 minutes."
+        - alert: ThresholdStandbyBehind
+          expr: threshold_standby_caught_up == 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "The standby of partition {{ $labels.partition }} on {{ $labels.instance }} has not caught up."
         - alert: ThresholdKafkaUnreachable
           expr: rate(threshold_kafka_retries_total[2m]) > 0
           for: 3m
@@ -66,6 +72,18 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "Deadlines wait for unread records on {{ $labels.topic }}[{{ $labels.partition }}]."
+        - alert: ThresholdDeadlinesOnHold
+          expr: threshold_deadlines_on_hold == 1
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} has run with hold_deadlines for an hour."
+        - alert: ThresholdSettingsDiffer
+          expr: max by (namespace) (threshold_differing_settings) > 0
+          for: 15m
+          labels: {severity: critical}
+          annotations:
+            summary: The workers have different rules, so equal parents may end differently.
         - alert: ThresholdParentStuck
           expr: max by (namespace) (threshold_oldest_open_parent_age_seconds) > 4 * 3600
           for: 5m

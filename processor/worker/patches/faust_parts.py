@@ -26,6 +26,7 @@ class _Consumer(driver.Consumer):
     app: Any
 
     async def subscribe(self, topics: Iterable[str]) -> None:
+        self.app.flow_control.resume()  # Only once: it empties the channel, and an intake would wait for ever.
         self.app.listening.set()
 
     async def commit(self, topics: object = None, start_new_transaction: bool = True) -> bool:
@@ -134,7 +135,6 @@ class App(faust.App):
         conductor: Any = self.topics
         conductor._update_tp_index({TP(self.settings.input_topic, partition) for partition in partitions})
         conductor._update_callback_map()
-        self.flow_control.resume()
 
     async def deliver(self, partition: int, value: Any) -> None:
         """Put a message on the input topic's channel, for the agent."""

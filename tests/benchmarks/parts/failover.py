@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from tests.benchmarks.audit import Answer, Answers
 from tests.benchmarks.bench import Bench
-from tests.benchmarks.contenders import STREAMS, TUNED_STREAMS, WORKER, Contender
+from tests.benchmarks.contenders import STREAMS, TUNED_STREAMS, WORKER
 from tests.benchmarks.deployment import PARTITIONS, Deployment
 from tests.benchmarks.loader import Backlog
 from tests.benchmarks.steady import Arrivals, open_producer
@@ -29,22 +30,23 @@ def measure(bench: Bench) -> None:
     registers = Backlog(workload.records(stop=workload.first_of(0)), PARTITIONS)
     for contender in ROUNDS:
         if contender in bench.contenders or (contender is TUNED_STREAMS and STREAMS in bench.contenders):
-            with bench.runs(), bench.deployment(contender, test="failover") as deployment:
+            with bench.runs() as new_run, bench.deployment(contender, test="failover") as deployment:
                 deployment.start_two()
                 deployment.consume(registers, None)
                 deployment.await_standbys()
-                _events(bench, contender, deployment, workload.records(workload.first_of(0)))
+                results = workload.records(workload.first_of(0))
+                for name, event in _events(deployment):
+                    figures = new_run(f"failover, {name}", contender)
+                    figures["seconds"] = _longest_wait(deployment, results, event)
 
 
-def _events(bench: Bench, contender: Contender, deployment: Deployment, results: Records) -> None:
+def _events(deployment: Deployment) -> list[tuple[str, Callable[[], None]]]:
     def join() -> None:
         deployment.start(disk=f"joiner-{time.monotonic_ns()}")
         deployment.await_standbys()
 
-    events = [("kill", lambda: deployment.lose_oldest(signal.SIGKILL)), ("join", join)] * ROUNDS[contender]
-    for name, event in [*events, ("silence", lambda: deployment.lose_oldest(signal.SIGSTOP))]:
-        with bench.run(f"failover, {name}", contender) as figures:
-            figures["seconds"] = _longest_wait(deployment, results, event)
+    kill, silence = (partial(deployment.lose_oldest, number) for number in (signal.SIGKILL, signal.SIGSTOP))
+    return [("kill", kill), ("join", join)] * ROUNDS[deployment.contender] + [("silence", silence)]
 
 
 def _longest_wait(deployment: Deployment, results: Records, event: Callable[[], None]) -> float:
