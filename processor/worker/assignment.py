@@ -32,7 +32,7 @@ class Claim(Struct):
 
     generation: int = 0
     share: Share = field(default_factory=Share)  # As of that generation.
-    behind: dict[int, int] = {}  # Changelog offsets to go, for each replica that it has; 0 once caught up.
+    behind: dict[int, int] = {}  # For each replica that it has: 0 once caught up, and else the less the better.
     leaving: bool = False
 
 

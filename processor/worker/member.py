@@ -43,6 +43,7 @@ class Member:
         self._on_dropped = on_dropped
         self._process = uuid.uuid4().hex
         self._id = ""
+        self._was_away = False
         self._generation, self._share = 0, Share()
         self._assigned_partitions: int | None = None  # Set while this member leads the group.
         self._removed: set[str] = set()
@@ -91,7 +92,7 @@ class Member:
                 self._dropped()
 
     def _dropped(self) -> None:
-        self._id = ""
+        self._id, self._was_away = "", True
         self._worker_loop.call_soon_threadsafe(self._on_dropped)
 
     async def _take_part(self) -> None:
@@ -103,7 +104,7 @@ class Member:
         while True:
             if joined := await persist("join the group", self._join):
                 membership, plan, leaving = joined
-                self._generation, self._share = membership.generation, plan.share
+                self._generation, self._share, self._was_away = membership.generation, plan.share, False
                 self._worker_loop.call_soon_threadsafe(self._on_plan, membership, plan)
                 lifelines.watch(plan.peers, self._id)
                 self._rejoin.clear()
@@ -113,7 +114,9 @@ class Member:
     async def _join(self) -> tuple[Membership, Plan, bool] | None:
         """None if the group wants to be asked again."""
         settings, topic = self._settings, self._settings.input_topic
-        claim = Claim(self._generation, self._share, self.behind, self.leaving)
+        # Whatever had caught up before an absence may be far behind now.
+        behind = {number: max(offsets, 1) for number, offsets in self.behind.items()} if self._was_away else self.behind
+        claim = Claim(self._generation, self._share, behind, self.leaving)
         # The generation makes each greeting differ from the last, and a changed greeting starts a rebalance.
         greeting = protocol.greeting(topic, self._url, self._process, claim)
         try:

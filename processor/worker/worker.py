@@ -5,7 +5,6 @@ import logging
 import socket
 import time
 from collections.abc import Callable
-from math import inf
 
 from processor.kafka.cluster import Cluster
 from processor.kafka.membership import Membership
@@ -115,9 +114,8 @@ class Worker:
             own = others.pop(membership.member_id, None)
             if own is None or all(peer.leaving for peer in others.values()):
                 return
-            if time.monotonic() - started >= min(
-                self.settings.handover_seconds, inf if own.leaving else _ANNOUNCE_SECONDS
-            ):
+            waited = time.monotonic() - started
+            if waited >= self.settings.handover_seconds or (waited >= _ANNOUNCE_SECONDS and not own.leaving):
                 log.warning("Stopping before another worker can take over partitions %s.", sorted(plan.share.owned))
                 return
             await asyncio.sleep(_TICK_SECONDS)
@@ -142,9 +140,9 @@ class Worker:
         self.shards.assign(share.owned, share.followed)
 
     def _dropped(self) -> None:
-        """Other workers may hold any of its partitions by now."""
+        """Others may hold its partitions by now, and its replicas must learn anew how far behind they are."""
         self.group.membership = self.plan = None
-        self.shards.assign(set(), {*self.shards.leading, *self.shards.standing_by})
+        self.shards.assign(set(), set())
 
     def _committed(self, commit: Commit, seconds: float) -> None:
         self.on_commit(commit, seconds)

@@ -104,8 +104,10 @@ def test_only_a_closed_port_together_with_silence_removes_a_worker_and_only_once
         assert removals() == 0
         suspect.pause()
     wait_until(lambda: owned(judge) == {0, 1}, "the judge to take over")
+    before = len(holdings(suspect))
     suspect.resume()
     assert_each_parent_passes_once(deployment)
+    assert wait_until(lambda: holdings(suspect)[before:])[0] == ([], [0, 1])
 
     with relay:
         wait_until(lambda: relay.accepted and len(owned(judge)) == 1, "the suspect to return")
