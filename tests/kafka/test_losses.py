@@ -162,6 +162,26 @@ def test_lost_forwards_are_read_from_the_input_once_and_with_their_own_times(dep
     assert "Recovering forwards" in worker.log()
 
 
+@pytest.mark.parametrize("routed", ["forwards", "roll-ups"])
+def test_a_file_completes_before_its_deadline_when_the_routing_topic_is_deleted_under_the_worker(deployment, routed):
+    worker = deployment.start_worker()
+    sent_ms, names = now_ms() - 5000, [homed(1, prefix=f"batch-{number}-") for number in range(600)]
+    blocker = stranded(deployment, [register(P, 600, deadline=rfc3339(sent_ms + 1))], timestamp=sent_ms)
+    for wave in range(4):  # The worker holds two fetches, so the later waves are only in the topic.
+        messages = [
+            result(P, name) if routed == "forwards" else result(name, "a", expected=1, reports_to=P)
+            for name in names[wave::4]
+        ]
+        deployment.send(*messages, partition=1, timestamp=sent_ms)
+        wait_until(lambda: deployment.client.lag(deployment.app_id, deployment.input_topic) == 1)
+    deployment.client.admin.delete_topics([deployment.routing_topic])[deployment.routing_topic].result()
+    wait_until(lambda: "Recovering forwards and roll-ups" in worker.log())
+    blocker.abort_transaction()
+    outcomes = deployment.outcomes(1 if routed == "forwards" else 601)
+    assert verdicts(each for each in outcomes if each["parent_id"] == P) == PASSED
+    assert deployment.rejects() == []
+
+
 def test_forwards_that_the_input_has_lost_too_stop_the_worker(deployment):
     worker = deployment.start_worker()
     lost = [result(P, "a", expected=1)]
