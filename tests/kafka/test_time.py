@@ -74,7 +74,7 @@ def live_keys(deployment):
     latest = {
         (each.partition(), each.key()): each.value() for each in deployment.client.read(deployment.changelog_topic)
     }
-    return {key for (_, key), value in latest.items() if value is not None}
+    return {key for (_, key), value in latest.items() if value is not None} - {b"^"}  # The birth key stays.
 
 
 def test_a_straggler_is_late_once_the_children_are_forgotten_and_then_no_key_remains(deployment):
