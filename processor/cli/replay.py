@@ -20,6 +20,7 @@ from processor.messages.records import Incoming, Record
 from processor.messages.refusals import Refusal, shown
 from processor.messages.times import from_ms
 from processor.rules import Policy, Simulator
+from processor.rules.parent import Parent
 from processor.settings import Settings
 
 # In the order in which parents get a row when there are too many.
@@ -50,11 +51,12 @@ def replay(file: InputFile, settings: Settings, as_json: bool, until: str | None
     try:
         with file.batches(start_ms, show_progress=not (as_json and sys.stdout.isatty())) as batches:
             run.play(batches, until_ms)
+        parents = run.parents
         if not as_json:
-            _print_parents(run, report, limit or len(run.parents))
+            _print_parents(run, parents, report, limit or len(parents))
     finally:
         run.refusals.print(report, _ALL_HINT)
-    _print_totals(run, report)
+    _print_totals(run, parents, report)
     sys.exit(1 if run.refusals.count else 0)
 
 
@@ -76,7 +78,7 @@ class _Replay(Simulator):
 
     def play(self, batches: Iterable[Batch], until_ms: int) -> None:
         for batch in batches:
-            self.engine.fold(batch.entries())
+            self.catch_up(batch.entries())
             self.messages += len(batch.lines)
             until_ms = max(until_ms, max(batch.timestamps))
             self._write()
@@ -97,13 +99,12 @@ class _Replay(Simulator):
         pass
 
     def refuse(self, record: Incoming, refusal: Refusal) -> None:
-        rolled_up = type(record) is Record and record.hops
+        rolled_up = type(record) is Record and record.rolled_up
         about = f", rolled up to {shown((record.key or b'').decode())}" if rolled_up else ""
         self.refusals.add(record.offset, refusal, about)
 
 
-def _print_parents(run: _Replay, to: Console, limit: int) -> None:
-    parents = run.parents
+def _print_parents(run: _Replay, parents: dict[str, Parent], to: Console, limit: int) -> None:
     chosen: Iterable[str] = parents
     if len(parents) > limit:
         ranks = {state: rank for rank, state in enumerate(_STATES)}
@@ -116,15 +117,15 @@ def _print_parents(run: _Replay, to: Console, limit: int) -> None:
         to.line()
 
 
-def _print_totals(run: _Replay, to: Console) -> None:
-    states: Counter[str | None] = Counter(parent.outcome for parent in run.parents.values())
+def _print_totals(run: _Replay, parents: dict[str, Parent], to: Console) -> None:
+    states: Counter[str | None] = Counter(parent.outcome for parent in parents.values())
     by_state = ", ".join(f"{states[state]:,} {name}" for state, name in reversed(_STATES.items()) if states[state])
-    to.out(terminal.counted(len(run.parents), "parent") + (by_state and f": {by_state}"), style="bold")
-    engine = run.engine
+    to.out(terminal.counted(len(parents), "parent") + (by_state and f": {by_state}"), style="bold")
+    changes = run.engine.changes
     to.out(
-        f"{terminal.counted(run.messages, 'message')}: {terminal.counted(engine.counted, 'result')} counted, "
-        f"{terminal.counted(engine.duplicates, 'duplicate')}, {engine.pendings:,} pending, "
+        f"{terminal.counted(run.messages, 'message')}: {terminal.counted(changes.counted, 'result')} counted, "
+        f"{terminal.counted(changes.duplicates, 'duplicate')}, {changes.pendings:,} pending, "
         f"{run.refusals.count:,} refused"
     )
-    if due := sum(parent.deadline is not None and parent.closed_by is None for parent in run.parents.values()):
+    if due := sum(parent.deadline is not None and parent.closed_by is None for parent in parents.values()):
         to.out(f"{terminal.counted(due, 'deadline')} still ahead; --until lets time run on")

@@ -16,10 +16,9 @@ from processor.messages.inputs import (
     ResolveRemaining,
     Result,
     Results,
-    SuccessWithErrors,
     checked_id,
 )
-from processor.messages.records import Incoming, Record
+from processor.messages.records import Incoming
 from processor.messages.refusals import Code, Refusal, shown
 
 Decoded = Message | Refusal
@@ -62,14 +61,6 @@ def decode(records: Sequence[Incoming]) -> tuple[list[str], list[Decoded]]:
     if None in distinct:
         stated = [record.key or b"" if each is None else each for each, record in zip(stated, records, strict=True)]
     return _parent_ids(stated, _parent_of, messages), messages
-
-
-def decode_routed(records: Sequence[Record]) -> tuple[list[str], list[Decoded]]:
-    """Like `decode`, for forwards and roll-ups."""
-    parent_ids, messages = decode(records)
-    for index in [index for index, record in enumerate(records) if record.with_errors]:
-        messages[index] = msgspec.convert(messages[index], SuccessWithErrors, from_attributes=True)
-    return parent_ids, messages
 
 
 def decode_unkeyed(values: list[bytes]) -> tuple[list[str], list[Decoded]]:

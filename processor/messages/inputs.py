@@ -57,8 +57,8 @@ class ResultWithExtras(Result, kw_only=True):
     """A result as it was decoded, with fields that mean nothing to the rules."""
 
 
-class SuccessWithErrors(Result, kw_only=True):
-    """The roll-up of a parent that passed with errors. Users cannot send one."""
+class RollUp(Result, kw_only=True):
+    """A parent's outcome, as a result for the parent above. Users cannot send one."""
 
 
 class Register(Terms, kw_only=True, tag="register", forbid_unknown_fields=True):

@@ -1,7 +1,9 @@
 """Counting children. Each is counted once, and its first final result stands."""
 
+from typing import NamedTuple
+
 from processor.messages import limits
-from processor.messages.inputs import Id, Reason, checked_id, kept_reason
+from processor.messages.inputs import Entry, Id, Lists, Reason, checked_id, kept_reason
 from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.statuses import FAILURE, PENDING, SUCCESS, Status
 from processor.rules import rolls
@@ -11,23 +13,24 @@ from processor.rules.terms import too_late
 _SHORT = limits.SURELY_SHORT_ID_CHARACTERS
 
 
-def count(parent: Parent, child: Id, status: Status, reason: Reason, at_ms: int) -> bool:
-    """Count a child's result. False if it counts nothing; a refusal changes nothing."""
+def count(parent: Parent, child: Id, status: Status, reason: Reason, at_ms: int) -> bool | Code:
+    """Count a child's result. False if it counts nothing; a code, which `explain` words, if it is refused."""
     if type(child) is not str or not child or len(child) > _SHORT:
         child = checked_id(child, "child_id")
     if parent.packed and child in parent.packed:
         parent.unpack()
     if child in parent.successes:
-        return _repeat(child, status, SUCCESS)
+        return _repeat(status, SUCCESS)
     if child in parent.failures:
-        return _repeat(child, status, FAILURE)
+        return _repeat(status, FAILURE)
     if (
         parent.closed_by is not None
         or parent.named
+        or parent.surveyed
         or (parent.deadline is not None and at_ms > parent.deadline)
         or parent.succeeded + parent.failed == parent.expected
-    ) and not _admit(parent, child, status, at_ms):
-        return False
+    ) and (admitted := _admit(parent, child, status, at_ms)) is not True:
+        return admitted
     if status is SUCCESS:
         parent.successes[child] = None
         parent.succeeded += 1
@@ -39,20 +42,14 @@ def count(parent: Parent, child: Id, status: Status, reason: Reason, at_ms: int)
     return True
 
 
-def _repeat(child: str, status: Status, standing: Status) -> bool:
-    if status not in (standing, PENDING):
-        raise Refusal(
-            Code.CONFLICTING_RESULT,
-            f"child {shown(child)} is reported as {status}, but is counted as {standing}; "
-            "the first result stands, so report a retry under a new parent",
-        )
-    return False
+def _repeat(status: Status, standing: Status) -> bool | Code:
+    return False if status in (standing, PENDING) else Code.CONFLICTING_RESULT
 
 
-def _admit(parent: Parent, child: str, status: Status, at_ms: int) -> bool:
+def _admit(parent: Parent, child: str, status: Status, at_ms: int) -> bool | Code:
     """Whether a child without a result may be counted. Notes its place among the named children."""
     if parent.forgotten:
-        raise too_late(parent, f"child {shown(child)}")
+        return Code.LATE
     if status is PENDING:
         return False
 
@@ -65,19 +62,84 @@ def _admit(parent: Parent, child: str, status: Status, at_ms: int) -> bool:
         stranger = parent.named and not declared and parent.declared_count == parent.expected
 
     if parent.resolved is not None and not stranger:
-        return _repeat(child, status, parent.resolved)
+        return _repeat(status, parent.resolved)
     if parent.is_over(at_ms):
-        raise too_late(parent, f"child {shown(child)}")
+        return Code.LATE
     if stranger:
-        raise Refusal(Code.UNKNOWN_CHILD, f"child {shown(child)} is not one of the parent's children; check both IDs")
+        return Code.UNKNOWN_CHILD
     if not declared and parent.known_children() == parent.expected:
-        raise Refusal(
-            Code.SURPLUS_CHILD,
-            f"child {shown(child)} is one more than expected ({parent.expected}) leaves room for; check the count",
-        )
+        return Code.SURPLUS_CHILD
 
     if number is not None:
         parent.highest_number = max(parent.highest_number, number)
-    elif parent.named and not declared:
+    elif not parent.named:
+        rolls.note_numbers(parent, [child])
+    elif not declared:
         parent.undeclared_count += 1
     return True
+
+
+def explain(parent: Parent, child: Id, status: Status, code: Code) -> Refusal:
+    subject = f"child {shown(str(child))}"
+    if code is Code.LATE:
+        return too_late(parent, subject)
+    if code is Code.UNKNOWN_CHILD:
+        return Refusal(code, f"{subject} is not one of the parent's children; check both IDs")
+    if code is Code.SURPLUS_CHILD:
+        room = f"expected ({parent.expected}) leaves room for"
+        return Refusal(code, f"{subject} is one more than {room}; check the count")
+    return Refusal(
+        code,
+        f"{subject} is reported as {status}, but is counted as {FAILURE if status is SUCCESS else SUCCESS}; "
+        "the first result stands, so report a retry under a new parent",
+    )
+
+
+class Counted(NamedTuple):
+    """What became of the entries of a message's lists."""
+
+    counted: int
+    duplicates: int
+    refused: int
+    refusals: list[Refusal]  # The first of each code.
+
+
+def count_lists(parent: Parent, lists: Lists, at_ms: int) -> Counted:
+    counted = entries = refused = 0
+    refusals: dict[Code, Refusal] = {}
+    status: Status
+    for status, children in ((FAILURE, lists.failed or ()), (SUCCESS, lists.succeeded or ())):
+        entries += len(children)
+        for entry in children:
+            child, reason = (entry.child_id, entry.reason) if isinstance(entry, Entry) else (entry, None)
+            try:
+                if (result := count(parent, child, status, reason, at_ms)) is True:
+                    counted += 1
+                elif result:
+                    refused += 1
+                    if result not in refusals:
+                        refusals[result] = explain(parent, child, status, result)
+            except Refusal as refusal:  # Of the ID itself.
+                refused += 1
+                refusals.setdefault(refusal.code, refusal.with_traceback(None))
+    return Counted(counted, entries - counted - refused, refused, list(refusals.values()))
+
+
+def resolve(parent: Parent, lists: Lists, status: Status, reason: Reason, at_ms: int) -> Counted:
+    """Count the lists, and give the status to all other children. Raises, leaving the parent half-changed."""
+    result = count_lists(parent, lists, at_ms)
+    refusals = result.refusals
+    if parent.forgotten or (parent.closed_by != "complete" and parent.is_over(at_ms)):
+        refusals.append(too_late(parent, "resolve_remaining"))
+    if parent.expected is None:
+        refusals.append(Refusal(Code.EXPECTED_UNKNOWN, "the parent's expected is unknown; register it first"))
+    if refusals or parent.expected is None:
+        raise min(refusals, key=lambda refusal: list(Code).index(refusal.code))
+    if parent.closed_by is None:
+        remaining = parent.expected - parent.succeeded - parent.failed
+        if status is SUCCESS:
+            parent.succeeded += remaining
+        else:
+            parent.failed += remaining
+        parent.resolved, parent.note = status, kept_reason(reason)
+    return result

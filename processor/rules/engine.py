@@ -7,47 +7,48 @@ A record applies its terms, then its failures, then its successes. Then, once `e
     otherwise                         in progress, which emits nothing
 
 An outcome is never changed or repeated. A parent closes, with one summary, when every child has reported, at its
-deadline, or on cancel. A record refused whole sets nothing and creates no parent.
+deadline, or on cancel. `timing` says when a record or a deadline may act.
 """
 
-from collections.abc import Iterable
-from copy import copy
-from typing import Protocol
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from msgspec.structs import replace
 
 from processor.messages.decoding import Decoded
 from processor.messages.inputs import (
     Cancel,
-    Entry,
-    Lists,
     Message,
-    Register,
     ResolveRemaining,
     Result,
-    Results,
     ResultWithExtras,
-    SuccessWithErrors,
-    checked_id,
+    RollUp,
+    Terms,
     kept_reason,
 )
-from processor.messages.outputs import FAILED, PASSED, PASSED_WITH_ERRORS, Cause, ClosedBy, Outcome, Summary, Verdict
-from processor.messages.records import Incoming, Record
-from processor.messages.refusals import Code, Refusal, shown
-from processor.messages.statuses import FAILURE, PENDING, SUCCESS, Status, status_of
-from processor.rules import reports
-from processor.rules.counting import count
-from processor.rules.parent import Archive, Parent
+from processor.messages.notices import Notice, Probe, Report, Wait
+from processor.messages.outputs import FAILED, PASSED, PASSED_WITH_ERRORS, Cause, ClosedBy, Verdict
+from processor.messages.records import Incoming, Record, lateness_ms, placed
+from processor.messages.refusals import Refusal
+from processor.messages.statuses import FAILURE, status_of
+from processor.rules import reports, rolls, timing
+from processor.rules.changes import Changes
+from processor.rules.counting import count, explain
+from processor.rules.levels import Levels
+from processor.rules.parent import Archive, Below, Parent, Place
 from processor.rules.policy import Policy
-from processor.rules.terms import after_timeout, exact_percentage, same_terms, set_terms, too_late
+from processor.rules.shelves import Kept, Shelves
+from processor.rules.sink import Sink
+from processor.rules.terms import same_terms
+
+Entry = tuple[Incoming, str, Decoded | Notice]
+
+_ORDERED = (RollUp, Cancel, ResolveRemaining, Wait)
 
 
-class Sink(Protocol):
-    """Takes what the rules emit."""
-
-    def outcome(self, outcome: Outcome) -> None: ...
-    def summary(self, summary: Summary) -> None: ...
-    def roll_up(self, record: Record) -> None: ...
-    def refuse(self, record: Incoming, refusal: Refusal) -> None: ...
-    def deadline_set(self, parent_id: str, deadline_ms: int) -> None: ...
+class PutOff(Exception):
+    """The record at hand needs a long search of the archive first. Nothing has changed: offer it again."""
 
 
 def decide(parent: Parent) -> tuple[Verdict, Cause] | None:
@@ -62,167 +63,210 @@ def decide(parent: Parent) -> tuple[Verdict, Cause] | None:
 
 
 class Engine:
-    """Folds records into `parents`, which must hold every existing parent that the records name."""
+    """Folds records into `parents`, which must hold every existing parent that the records name.
+
+    With no `partition`, all input comes in one stream, so none of it has to wait for that of another.
+    """
 
     def __init__(
-        self, policy: Policy, parents: dict[str, Parent], sink: Sink, archive: Archive | None = None, partition: int = 0
+        self,
+        policy: Policy,
+        parents: dict[str, Parent],
+        sink: Sink,
+        shelves: Shelves,
+        archive: Archive | None = None,
+        partition: int | None = None,
     ) -> None:
-        self.counted = self.duplicates = self.pendings = 0
-        self._policy = policy
-        self._percentage = exact_percentage(policy.percentage)
+        self.changes = Changes(policy, sink, archive)
+        self._words = policy.words
         self._parents = parents
         self._sink = sink
+        self._held = shelves.held
+        self._levels = Levels(shelves, sink)
         self._archive = archive
-        self._partition = partition
+        self._partition = partition or 0
+        self._is_one_stream = partition is None
 
-    def fold(self, entries: Iterable[tuple[Incoming, str, Decoded]]) -> None:
-        parents, words, counted = self._parents, self._policy.words, 0
+    def fold(self, entries: Iterator[Entry]) -> bool:
+        """Apply entries until they end, which gives True, or until the sink is full. Raises PutOff."""
+        parents, words, sink, counted = self._parents, self._words, self._sink, 0
         taken: dict[str, Result] = {}  # Terms that an open parent has taken: producers repeat them on each result.
-        for record, parent_id, message in entries:
-            parent = parents.get(parent_id)
-            try:
-                # Only a record that may set terms or create a parent needs a draft that can be undone.
-                if type(message) is not Result and not isinstance(message, ResultWithExtras):
-                    self._apply(parent_id, parent, message, record, False)
-                    continue
-                if (
-                    message.threshold_percentage is None
-                    and message.min_successes is None
-                    and message.decide is None
-                    and message.deadline is None
-                    and message.timeout_seconds is None
-                    and message.reports_to is None
-                    and message.numbered_from is None
-                ):
-                    if parent is None or (message.expected is not None and message.expected != parent.expected):
-                        self._apply(parent_id, parent, message, record, True)
-                        continue
-                elif parent is None or not (parent_id in taken and same_terms(message, taken[parent_id])):
-                    self._apply(parent_id, parent, message, record, False)
-                    if (parent := parents[parent_id]).closed_by is None and not parent.is_over(record.timestamp):
-                        taken[parent_id] = message
-                    continue
-                status = words.get(message.status) or status_of(message.status, words)
-                if not count(parent, message.child_id, status, message.reason, record.timestamp):
-                    self._note_uncounted(status)
-                    continue
-                counted += 1
-                if parent.required is not None and (
-                    parent.succeeded + parent.failed == parent.expected
-                    or (parent.outcome is None and (status is FAILURE or parent.succeeded >= parent.required))
-                ):
-                    self._settle(parent_id, parent, record)
-            except Refusal as refusal:
-                self._sink.refuse(record, refusal.with_traceback(None))
-        self.counted += counted
+        try:
+            for record, parent_id, message in entries:
+                parent, at_ms = parents.get(parent_id), record.timestamp
+                try:
+                    # Only a record that may wait, set terms or create a parent needs the long way.
+                    if (type(message) is not Result and not isinstance(message, ResultWithExtras)) or (
+                        parent is not None
+                        and (
+                            parent.held is not None
+                            or parent.unborn
+                            or (parent.deadline is not None and at_ms > parent.deadline)
+                        )
+                    ):
+                        self._arrive(parent_id, parent, message, record)
+                    elif (
+                        only_count := message.threshold_percentage is None
+                        and message.min_successes is None
+                        and message.decide is None
+                        and message.deadline is None
+                        and message.timeout_seconds is None
+                        and message.reports_to is None
+                        and message.numbered_from is None
+                    ) and (parent is None or (message.expected is not None and message.expected != parent.expected)):
+                        self._apply(parent_id, parent, message, record, only_count=True)
+                    elif parent is None or not (
+                        only_count or (parent_id in taken and same_terms(message, taken[parent_id]))
+                    ):
+                        self._apply(parent_id, parent, message, record)
+                        if (parent := parents[parent_id]).closed_by is None and not parent.is_over(at_ms):
+                            taken[parent_id] = message
+                    else:
+                        status = words.get(message.status) or status_of(message.status, words)
+                        if (result := count(parent, message.child_id, status, message.reason, at_ms)) is not True:
+                            if result:
+                                raise explain(parent, message.child_id, status, result)
+                            self.changes.note_uncounted(status)
+                            continue
+                        counted += 1
+                        if parent.required is None or not (
+                            parent.succeeded + parent.failed == parent.expected
+                            or (parent.outcome is None and (status is FAILURE or parent.succeeded >= parent.required))
+                        ):
+                            continue
+                        self._check(parent_id, parent, record)
+                        self._tell(parent_id, parent, record)
+                except Refusal as refusal:
+                    sink.refuse(record, refusal.with_traceback(None))
+                if sink.is_full:
+                    return False
+            return True
+        finally:
+            self.changes.counted += counted
 
-    def expire(self, parent_id: str, now_ms: int) -> None:
-        """Close the parent if its deadline is before `now_ms`. The caller has folded every earlier result."""
+    def wake(self, parent_id: str, held: Sequence[tuple[Place, Kept]], horizon_ms: int) -> None:
+        """Let the parent act on what is settled: its deadline, and those of its first held records. Raises PutOff."""
+        parents = self._parents
+        try:
+            for place, (record, message) in held:
+                self._pass_time(parent_id, place[0], horizon_ms)
+                if self._sink.is_full or not timing.may_apply(parents[parent_id], message, place[0], horizon_ms):
+                    break
+                try:
+                    self._apply(parent_id, parents[parent_id], message, record)
+                except Refusal as refusal:
+                    self._sink.refuse(record, refusal.with_traceback(None))
+                self._held.remove(parent_id, place)
+        finally:
+            if (parent := parents[parent_id]).held is not None:
+                if first := self._held.first(parent_id, parent.held.first):
+                    parent.held.first = first
+                else:
+                    parent.held = None
+                self._tell(parent_id, parent, Record(None, None, parent.opened_at, None, None))
+        if parent.held is None:
+            self._pass_time(parent_id, None, horizon_ms)
+
+    def retell(self, parent_id: str, with_outcome: bool) -> None:
+        """Tell the parent above everything again, as after a loss."""
         parent = self._parents[parent_id]
-        if parent.closed_by is None and parent.deadline is not None and parent.deadline < now_ms:
+        link, parent.link = parent.link, None
+        at_ms, partition, offset = (link.at_ms, link.partition, link.offset) if link else (parent.opened_at, None, None)
+        # As if it had made a trip, so that a horizon that has seen the request waits for the answers too.
+        cause = Record(None, None, max(at_ms, parent.closed_at), offset, partition, hops=1)
+        if with_outcome and parent.outcome is not None and parent.reports_to is not None:
+            self._sink.route(reports.roll_up(parent_id, parent, cause))
+        self._tell(parent_id, parent, cause)
+
+    def _arrive(self, parent_id: str, parent: Parent | None, message: Decoded | Notice, incoming: Incoming) -> None:
+        """Apply the record, or hold it if its time has not come."""
+        if isinstance(message, Refusal):
+            raise message
+        if parent is None:
+            if type(message) is Probe:
+                return
+            if type(message) is not Report and not isinstance(message, _ORDERED):
+                return self._apply(parent_id, None, message, incoming)
+            parent = self._parents[parent_id] = Parent(incoming.timestamp, unborn=True)
+        record = incoming if type(incoming) is Record else placed(incoming, self._partition)
+        if type(message) is Probe:
+            self._levels.probe(parent_id, parent, message, record)
+        elif type(message) is Report:
+            if (wait := self._levels.hear(parent_id, parent, message, record)) and wait.notice:
+                return self._arrive(parent_id, parent, wait.notice, wait)
+        else:
+            horizon_ms = math.inf if self._is_one_stream and record.is_input else -math.inf
+            if (at_ms := timing.holding_time(parent, record, message, horizon_ms)) is None:
+                return self._apply(parent_id, parent, message, record)
+            timing.hold(self._held, parent_id, parent, (replace(record, hops=0), message), at_ms)
+        self._tell(parent_id, parent, record)
+
+    def _pass_time(self, parent_id: str, next_held_ms: int | None, horizon_ms: int) -> None:
+        """Fire the deadline if it comes before the next held record, or move it there if it waits for those below."""
+        parent = self._parents[parent_id]
+        until_ms = math.inf if next_held_ms is None else next_held_ms
+        if parent.deadline is None or not timing.is_past_deadline(parent, until_ms):
+            return
+        if timing.waits_for_below(parent):
+            if next_held_ms is not None and timing.is_settled(parent, next_held_ms - 1, horizon_ms):
+                parent.deadline = next_held_ms
+        elif timing.is_settled(parent, parent.deadline, horizon_ms):
+            self._prepare_to_close(parent_id, parent)
             decision = decide(parent) or (FAILED, "deadline")
             if decision[0] != FAILED:
                 decision = PASSED_WITH_ERRORS, "deadline"
-            self._conclude(parent_id, parent, decision, "deadline", Record(None, None, parent.deadline, None, None))
+            cause = Record(None, None, parent.deadline, None, None)
+            self._conclude(parent_id, parent, decision, "deadline", cause)
+            self._tell(parent_id, parent, cause)
 
     def _apply(
-        self, parent_id: str, before: Parent | None, message: Decoded, record: Incoming, only_count: bool
+        self,
+        parent_id: str,
+        before: Parent | None,
+        message: Decoded | Notice,
+        record: Incoming,
+        only_count: bool = False,
     ) -> None:
-        """Apply a record to a draft of its parent, which takes the parent's place unless the record is refused."""
-        if isinstance(message, Refusal):
-            raise message
-        if before is None:
-            parent = Parent(record.timestamp)
-            if self._policy.timeout_seconds is not None:
-                parent.deadline = after_timeout(record.timestamp, self._policy.timeout_seconds)
-            self._change(parent_id, parent, message, record, only_count, True)
-        else:
-            before.unpack()
-            parent = copy(before)  # Shares the rolls, which only grow.
-            sizes = len(before.successes), len(before.failures), len(before.declared or ())
-            try:
-                self._change(parent_id, parent, message, record, only_count, False)
-            except Refusal:
-                for roll, size in zip((before.successes, before.failures, before.declared or {}), sizes, strict=True):
-                    while len(roll) > size:
-                        roll.popitem()
-                raise
-        self._parents[parent_id] = parent
+        if not isinstance(message, Message):
+            if type(message) is not Wait or before is None:
+                raise RuntimeError(f"{type(message).__name__} is not for a parent to apply")
+            before.below = before.below or Below()
+            before.below.timed += message.change
+            return self._tell(parent_id, before, record)
+        if before is not None:
+            self._prepare(parent_id, before, message)
+        parent = self._parents[parent_id] = self.changes.changed(parent_id, before, message, record, only_count)
 
-        if parent.deadline is not None and (before is None or parent.deadline != before.deadline):
-            self._sink.deadline_set(parent_id, parent.deadline)
-        if before is not None and before.outcome is not None and before.reports_to is None and parent.reports_to:
-            self._settle(parent_id, parent, record)
-            self._roll_up(parent_id, parent, record)
-        elif type(message) is not Cancel:
-            self._settle(parent_id, parent, record)
-        elif parent.closed_by is None and not parent.is_over(record.timestamp):
+        is_linked = parent.reports_to is not None and (before is None or before.reports_to is None)
+        is_overdue = parent.deadline is not None and parent.deadline < lateness_ms(record)
+        if is_linked or (is_overdue and (before is None or before.deadline != parent.deadline)):
+            parent.earliest_roll_up_ms = max(parent.earliest_roll_up_ms, lateness_ms(record))
+        if is_linked and parent.outcome is not None:
+            self._sink.route(reports.roll_up(parent_id, parent, record))
+        if type(message) is not Cancel:
+            self._check(parent_id, parent, record)
+        elif parent.closed_by is None and not parent.is_over(lateness_ms(record)):
             parent.note = kept_reason(message.reason)
             self._conclude(parent_id, parent, (FAILED, "cancelled"), "cancelled", record)
+        self._tell(parent_id, parent, record)
 
-    def _change(
-        self, parent_id: str, parent: Parent, message: Message, record: Incoming, only_count: bool, is_new: bool
-    ) -> None:
-        at_ms = record.timestamp
-        if isinstance(message, Result):
-            status = self._policy.words.get(message.status) or status_of(message.status, self._policy.words)
-            child = checked_id(message.child_id, "child_id")
-            late = set_terms(parent_id, parent, message, only_count, at_ms, self._percentage, self._archive)
-            counted = count(parent, child, status, message.reason, at_ms)
-            if late:
-                raise too_late(parent, "the new deadline")
-            if counted:
-                self.counted += 1
-                parent.errors_below |= type(message) is SuccessWithErrors
-            else:
-                self._note_uncounted(status)
-        elif type(message) is Register:
-            if set_terms(parent_id, parent, message, False, at_ms, self._percentage, self._archive):
-                raise too_late(parent, "the new deadline")
-        elif type(message) is Results:
-            counted_entries, duplicates, refused, refusals = _count_lists(parent, message, at_ms)
-            if refusals:
-                entries = counted_entries + duplicates + refused
-                first = refusals[0]
-                refusal = Refusal(first.code, f"{refused} of {entries} entries refused; the first: {first.message}")
-                if is_new and not counted_entries:
-                    raise refusal
-                self._sink.refuse(record, refusal)
-            self.counted += counted_entries
-            self.duplicates += duplicates
-        elif type(message) is ResolveRemaining:
-            self._resolve(parent, message, at_ms)
+    def _prepare(self, parent_id: str, parent: Parent, message: Message) -> None:
+        """Do the searches that the message needs. What they find stays, even if the message is refused."""
+        if type(message) in (Cancel, ResolveRemaining):
+            self._prepare_to_close(parent_id, parent)
+        elif isinstance(message, Terms) and message.numbered_from is not None and not (parent.named or parent.surveyed):
+            if self._archive and parent.archived and not self._archive.survey(parent_id, parent):
+                raise PutOff
+            parent.unpack()
+            rolls.note_numbers(parent, chain(parent.successes, parent.failures))
+            parent.surveyed = True
 
-    def _resolve(self, parent: Parent, message: ResolveRemaining, at_ms: int) -> None:
-        status = status_of(message.status, self._policy.words)
-        if status is PENDING:
-            raise Refusal(
-                Code.MALFORMED, f"status is {shown(message.status)}, which is not final; use success or failure"
-            )
-        counted, duplicates, _, refusals = _count_lists(parent, message, at_ms)
-        if parent.forgotten or (parent.closed_by != "complete" and parent.is_over(at_ms)):
-            refusals.append(too_late(parent, "resolve_remaining"))
-        if parent.expected is None:
-            refusals.append(Refusal(Code.EXPECTED_UNKNOWN, "the parent's expected is unknown; register it first"))
-        if refusals or parent.expected is None:
-            raise min(refusals, key=lambda refusal: list(Code).index(refusal.code))
-        self.counted += counted
-        self.duplicates += duplicates
-        if parent.closed_by is None:
-            remaining = parent.expected - parent.succeeded - parent.failed
-            if status is SUCCESS:
-                parent.succeeded += remaining
-            else:
-                parent.failed += remaining
-            parent.resolved, parent.note = status, kept_reason(message.reason)
+    def _prepare_to_close(self, parent_id: str, parent: Parent) -> None:
+        is_long = parent.named and parent.archived and parent.closed_by is None
+        if is_long and self._archive and not self._archive.prepare_unreported(parent_id, parent):
+            raise PutOff
 
-    def _note_uncounted(self, status: Status) -> None:
-        if status is PENDING:
-            self.pendings += 1
-        else:
-            self.duplicates += 1
-
-    def _settle(self, parent_id: str, parent: Parent, record: Incoming) -> None:
+    def _check(self, parent_id: str, parent: Parent, record: Incoming) -> None:
         if parent.succeeded + parent.failed == parent.expected:
             if parent.closed_by is None:
                 self._conclude(parent_id, parent, decide(parent), "complete", record)
@@ -244,8 +288,9 @@ class Engine:
                 raise RuntimeError("a parent closed with its threshold undecided")
             parent.outcome, parent.reason = decision
             parent.decided_at = record.timestamp
-            parent.source_partition = record.partition if type(record) is Record else self._partition
-            parent.source_offset = record.offset
+            parent.source_partition, parent.source_offset = self._partition, record.offset
+            if type(record) is Record:
+                parent.source_partition, parent.decided_untimed = record.partition, record.untimed
         facts = reports.facts(parent_id, parent, self._archive)
         if decides:
             self._sink.outcome(reports.outcome(parent_id, facts))
@@ -253,28 +298,12 @@ class Engine:
             parent.closed_by, parent.closed_at = closed_by, record.timestamp
             self._sink.summary(reports.summary(parent_id, parent, self._archive, facts))
         if decides and parent.reports_to is not None:
-            self._roll_up(parent_id, parent, record)
+            self._sink.route(reports.roll_up(parent_id, parent, record))
 
-    def _roll_up(self, parent_id: str, parent: Parent, record: Incoming) -> None:
-        # Always a record's last step: a sink may fold the roll-up at once.
-        hops = record.hops if type(record) is Record else 0
-        self._sink.roll_up(reports.roll_up(parent_id, parent, parent.reports_to or "", hops + 1))
-
-
-def _count_lists(parent: Parent, lists: Lists, at_ms: int) -> tuple[int, int, int, list[Refusal]]:
-    """How many entries counted, were duplicates and were refused, and the first refusal of each code."""
-    counted = entries = refused = 0
-    refusals: dict[Code, Refusal] = {}
-    status: Status
-    for status, children in ((FAILURE, lists.failed or ()), (SUCCESS, lists.succeeded or ())):
-        entries += len(children)
-        for child in children:
-            try:
-                if type(child) is Entry:
-                    counted += count(parent, child.child_id, status, child.reason, at_ms)
-                else:
-                    counted += count(parent, child, status, None, at_ms)  # type: ignore[arg-type]
-            except Refusal as refusal:
-                refused += 1
-                refusals.setdefault(refusal.code, refusal.with_traceback(None))
-    return counted, entries - counted - refused, refused, list(refusals.values())
+    def _tell(self, parent_id: str, parent: Parent, record: Incoming) -> None:
+        """The last step of every change, so that a report never overtakes the roll-up that it speaks of."""
+        if parent.reports_to is not None or parent.link is not None or parent.held is not None:
+            cause = record if type(record) is Record else placed(record, self._partition)
+            self._levels.tell_above(parent_id, parent, cause)
+        if parent.deadline is not None or parent.held is not None:
+            self._sink.changed(parent_id)

@@ -6,8 +6,10 @@ from enum import IntEnum
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from processor.messages.inputs import Decide
+from processor.messages.notices import Progress
 from processor.messages.outputs import Cause, ClosedBy, Verdict
 from processor.messages.statuses import Status
 
@@ -22,6 +24,36 @@ class Roll(IntEnum):
     SUCCESSES = 0
     FAILURES = 1
     DECLARED = 2
+
+
+Place = tuple[int, str]  # On a shelf: a time, then a name.
+
+
+class Held(Struct, array_like=True, gc=False):
+    """About the records that a parent keeps until their time has come."""
+
+    first: Place
+    serial: int = 0
+    floors_ms: dict[int, int] = {}  # By input partition: its later records must not overtake the one held there.
+    above: str | None = None  # A `reports_to` among them.
+
+
+class Link(Struct, array_like=True, gc=False):
+    """A parent's tie to the one above, and what it last told that one."""
+
+    above: str
+    at_ms: int
+    partition: int | None = None
+    offset: int | None = None
+    told: Progress | None = None
+
+
+class Below(Struct, array_like=True, gc=False):
+    """About the parents that report to this one."""
+
+    open: int = 0
+    timed: int = 0  # Open with a deadline, as of the records applied so far.
+    first_due: Place | None = None
 
 
 class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -62,7 +94,17 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
     highest_number: int = -1
     resolved: Status | None = None
     note: str | None = None
-    metadata: bytes | None = None
+    metadata: bytes | None = None  # Empty once the archive has it.
+    unborn: bool = False  # Only a place for `held` and `below`: no record of its own has been applied.
+    link: Link | None = None
+    below: Below | None = None
+    held: Held | None = None
+    earliest_roll_up_ms: int = 0  # The level above cannot hear of an outcome before the records that allow it.
+    decided_untimed: bool = False
+    surveyed: bool = False  # `highest_number` and the next two cover all counted children.
+    has_zero: bool = False
+    unnumbered: str | None = None  # A counted child whose ID is no number.
+    filed_wake: int | None = None
 
     def pack(self) -> None:
         """Move the successes to `packed`. A child found in that text is only a candidate: `unpack` decides."""
@@ -81,6 +123,13 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
             self.unpack()
         held = (self.successes, self.failures, self.declared)[roll]
         return {} if held is None else held
+
+    def born(self, at_ms: int) -> "Parent":
+        return replace(self, opened_at=at_ms, unborn=False, successes={}, failures={})
+
+    def holds_result(self, child: str) -> bool:
+        """Whether the child is on a roll of results here. The parent must not be packed."""
+        return child in self.successes or child in self.failures
 
     def known_children(self) -> int:
         """How many are counted or declared."""
@@ -101,7 +150,18 @@ Parent.__delattr__ = object.__delattr__  # type: ignore[method-assign]
 
 
 class Archive(Protocol):
-    """Where the older children of a large parent are kept. Asked only about parents with `archived` set."""
+    """Where a large parent's older children are kept, once it has `archived` set, and long metadata."""
 
     def pages(self, parent_id: str, parent: Parent, roll: Roll, start: int = 0) -> Iterator[Children]:
         """The archived part of a roll, in order."""
+
+    def metadata(self, parent_id: str) -> bytes: ...
+
+    def unreported(self, parent_id: str, parent: Parent) -> Iterator[str]:
+        """The named children that have no archived result, in order."""
+
+    def prepare_unreported(self, parent_id: str, parent: Parent) -> bool:
+        """Do a bounded part of the search for the first of those. True once `unreported` will be quick."""
+
+    def survey(self, parent_id: str, parent: Parent) -> bool:
+        """Note the numbers of a bounded part of the archived results. True once all are noted."""

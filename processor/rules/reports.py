@@ -14,11 +14,15 @@ from processor.messages.outputs import (
     Standing,
     Summary,
 )
-from processor.messages.records import Record
+from processor.messages.records import Incoming, Record
 from processor.messages.statuses import FAILURE, SUCCESS
 from processor.messages.times import rfc3339
 from processor.rules import rolls
 from processor.rules.parent import Archive, Parent
+
+
+def metadata(parent_id: str, parent: Parent, archive: Archive | None) -> bytes | None:
+    return archive.metadata(parent_id) if archive is not None and parent.metadata == b"" else parent.metadata
 
 
 def facts(parent_id: str, parent: Parent, archive: Archive | None) -> tuple[Any, ...]:
@@ -37,7 +41,7 @@ def facts(parent_id: str, parent: Parent, archive: Archive | None) -> tuple[Any,
         parent.percentage,
         list(map(FailedChild, failures, failures.values())) if failures else [],
         parent.reports_to,
-        parent.metadata and Verbatim(parent.metadata),
+        None if parent.metadata is None else Verbatim(metadata(parent_id, parent, archive) or b""),
         parent.note,
         None if partition is None or offset is None else Source(partition, offset),
         parent.outcome and rfc3339(parent.decided_at),
@@ -72,15 +76,18 @@ def _missing(parent_id: str, parent: Parent, archive: Archive | None) -> list[st
     return [] if parent.closed_by == "complete" else rolls.first_unreported(archive, parent_id, parent)
 
 
-def roll_up(parent_id: str, parent: Parent, above: str, hops: int) -> Record:
-    """The outcome as an ordinary result for the parent above, with the deciding record's time and place."""
+def roll_up(parent_id: str, parent: Parent, cause: Incoming) -> Record:
+    """The outcome as a result for the parent above, with the deciding record's time and place."""
+    above = parent.reports_to or ""
     status, reason = (FAILURE, parent.reason) if parent.outcome == FAILED else (SUCCESS, None)
     return Record(
         above.encode(),
         encode_input(Result(parent_id=above, child_id=parent_id, status=status, reason=reason)),
-        parent.decided_at,
+        max(parent.decided_at, parent.earliest_roll_up_ms),
         parent.source_offset,
         parent.source_partition,
-        hops,
+        cause.hops + 1 if type(cause) is Record else 1,
         with_errors=parent.outcome == PASSED_WITH_ERRORS,
+        untimed=parent.decided_untimed,
+        rolled_up=True,
     )

@@ -8,15 +8,17 @@ from typing import Any
 
 import msgspec
 
-from processor.messages.decoding import Decoded, decode, decode_routed
+from processor.messages.decoding import decode
 from processor.messages.outputs import Outcome, Standing, Summary
 from processor.messages.records import Incoming, Record
 from processor.messages.refusals import Refusal
+from processor.messages.routed import decode_routed
 from processor.messages.times import to_ms
-from processor.rules import reports, rolls
-from processor.rules.engine import Engine
+from processor.rules import reports, rolls, timing
+from processor.rules.engine import Engine, Entry
 from processor.rules.parent import Parent
 from processor.rules.policy import Policy
+from processor.rules.shelves import Shelves
 
 
 class Simulator:
@@ -29,12 +31,19 @@ class Simulator:
         self.outcomes: list[Outcome] = []
         self.summaries: list[Summary] = []
         self.rejects: list[tuple[Incoming, Refusal]] = []
-        self.parents: dict[str, Parent] = {}
         self.now_ms = 0
-        self.engine = Engine(policy or Policy(), self.parents, self)
-        self._deadlines: list[tuple[int, str]] = []
-        self._roll_ups: deque[Record] = deque()
+        self._parents: dict[str, Parent] = {}
+        self._shelves = Shelves()
+        self.engine = Engine(policy or Policy(), self._parents, self, self._shelves)
+        self._wakes: list[tuple[int, str]] = []  # A heap. An entry counts only while `_wakes_ms` agrees with it.
+        self._wakes_ms: dict[str, int] = {}
+        self._routed: deque[Record] = deque()
+        self._caused_ms = 0  # The latest time of the record at hand, and of what it has set off.
         self._sent = 0
+
+    @property
+    def parents(self) -> dict[str, Parent]:
+        return {parent_id: parent for parent_id, parent in self._parents.items() if not parent.unborn}
 
     def send(self, message: Mapping[str, Any], at: datetime | None = None) -> None:
         """Apply one input message, given as its JSON object."""
@@ -46,34 +55,58 @@ class Simulator:
         """Apply records as the input topic would hold them."""
         self.fold(zip(records, *decode(records), strict=True))
 
-    def fold(self, entries: Iterable[tuple[Incoming, str, Decoded]]) -> None:
-        """Apply records that are decoded already."""
-        self.engine.fold(self._in_time(entries))
+    def fold(self, entries: Iterable[Entry]) -> None:
+        """Apply records that are decoded already, as a worker does that is always caught up."""
+        for entry in entries:
+            if (at_ms := entry[0].timestamp) > self.now_ms:
+                self._advance(at_ms)
+            self._caused_ms = at_ms
+            self.catch_up(iter([entry]))
+            self._wake_until(self._caused_ms)
+
+    def catch_up(self, entries: Iterator[Entry]) -> None:
+        """Apply them as a worker does that finds them all waiting: no time passes."""
+        while not self.engine.fold(entries):
+            self._deliver()
 
     def advance(self, to: datetime) -> None:
         """Let time pass. A deadline fires once the clock is past it."""
         self._advance(max(to_ms(to), self.now_ms))
 
     def standing(self, parent_id: str) -> Standing:
-        parent = self.parents[parent_id]
+        if (parent := self._parents[parent_id]).unborn:
+            raise KeyError(parent_id)
         missing = None
         if parent.named:
             missing = [] if parent.closed_by == "complete" else rolls.first_unreported(None, parent_id, parent)
         return reports.standing(parent_id, parent, None, missing)
 
-    def _in_time(self, entries: Iterable[tuple[Incoming, str, Decoded]]) -> Iterator[tuple[Incoming, str, Decoded]]:
-        for entry in entries:
-            if entry[0].timestamp > self.now_ms:
-                self._advance(entry[0].timestamp)
-            yield entry
-
     def _advance(self, now_ms: int) -> None:
         self.now_ms = now_ms
-        while self._deadlines and self._deadlines[0][0] < now_ms:
-            deadline_ms, parent_id = heapq.heappop(self._deadlines)
-            self.engine.expire(parent_id, deadline_ms + 1)  # Not `now_ms`: an extended deadline waits its turn.
+        self._wake_until(now_ms)
+
+    def _wake_until(self, horizon_ms: int) -> None:
+        while self._wakes and self._wakes[0][0] < horizon_ms:
+            wake_ms, parent_id = heapq.heappop(self._wakes)
+            if self._wakes_ms.get(parent_id) == wake_ms:
+                del self._wakes_ms[parent_id]
+                held = timing.first_held(self._shelves.held, parent_id, self._parents[parent_id])
+                self.engine.wake(parent_id, held, horizon_ms)
+                self._deliver()
+
+    def _deliver(self) -> None:
+        while self._routed:
+            records = list(self._routed)
+            self._routed.clear()
+            entries = zip(records, *decode_routed(records), strict=True)
+            while not self.engine.fold(entries):
+                pass
 
     # The engine's sink.
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self._routed)
 
     def outcome(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
@@ -84,14 +117,16 @@ class Simulator:
     def refuse(self, record: Incoming, refusal: Refusal) -> None:
         self.rejects.append((record, refusal))
 
-    def deadline_set(self, parent_id: str, deadline_ms: int) -> None:
-        heapq.heappush(self._deadlines, (deadline_ms, parent_id))
+    def route(self, record: Record) -> None:
+        self._routed.append(record)
+        self._caused_ms = max(self._caused_ms, record.timestamp)
 
-    def roll_up(self, record: Record) -> None:
-        self._roll_ups.append(record)
-        if len(self._roll_ups) > 1:
-            return  # The loop below is running, so a deep tree does not deepen the stack.
-        while self._roll_ups:
-            records = [self._roll_ups[0]]
-            self.engine.fold(zip(records, *decode_routed(records), strict=True))
-            self._roll_ups.popleft()
+    def changed(self, parent_id: str) -> None:
+        if (wake_ms := timing.wake_ms(self._parents[parent_id])) is None:
+            self._wakes_ms.pop(parent_id, None)
+        elif wake_ms != self._wakes_ms.get(parent_id):
+            self._wakes_ms[parent_id] = wake_ms
+            heapq.heappush(self._wakes, (wake_ms, parent_id))
+
+    def unlinked(self, parent_id: str, above: str) -> None:
+        """No list of the parents below is kept here."""

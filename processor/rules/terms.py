@@ -15,10 +15,11 @@ import msgspec
 
 from processor.messages import limits
 from processor.messages.inputs import Register, Terms, checked_id
+from processor.messages.records import Incoming, lateness_ms
 from processor.messages.refusals import Code, Refusal, shown
-from processor.messages.times import in_range, rfc3339, to_ms
-from processor.rules import rolls
-from processor.rules.parent import Archive, Parent, Roll
+from processor.messages.times import PLAUSIBLE_FROM_MS, in_range, rfc3339, to_ms
+from processor.rules import reports
+from processor.rules.parent import Archive, Parent
 
 _Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 _exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -37,7 +38,7 @@ def set_terms(
     parent: Parent,
     terms: Terms,
     only_count: bool,
-    at_ms: int,
+    record: Incoming,
     default: int | Decimal,
     archive: Archive | None,
 ) -> bool:
@@ -45,10 +46,11 @@ def set_terms(
     expected = terms.expected
     if expected is not None and expected > limits.CHILDREN:
         raise Refusal(Code.TOO_LARGE, f"expected is {shown(expected)}; use at most {limits.CHILDREN}")
-    is_open = parent.closed_by is None and (parent.deadline is None or at_ms <= parent.deadline)
+    is_open = parent.closed_by is None and (parent.deadline is None or lateness_ms(record) <= parent.deadline)
     late = False
     if not only_count:
-        late = _set_others(parent_id, parent, _check(parent_id, terms, at_ms), is_open, at_ms, archive)
+        checked = _check(parent_id, terms, record.timestamp)
+        late = _set_others(parent_id, parent, checked, is_open, lateness_ms(record), archive)
     if expected is not None and expected != parent.expected:
         _agree("expected", expected, parent.expected)
         if is_open:
@@ -105,11 +107,7 @@ def _check(parent_id: str, terms: Terms, at_ms: int) -> _Checked:
         raise Refusal(Code.TOO_LARGE, f"min_successes is {shown(terms.min_successes)}; use at most {limits.CHILDREN}")
     if terms.deadline is not None:
         _not_both("deadline", "timeout_seconds", terms.timeout_seconds)
-        try:
-            checked.deadline = in_range(to_ms(msgspec.convert(terms.deadline, _Instant)))
-        except msgspec.ValidationError:
-            fix = "use RFC 3339 with a zone, such as 2027-01-02T16:00:00Z"
-            raise Refusal(Code.MALFORMED, f"deadline is {shown(terms.deadline)}; {fix}") from None
+        checked.deadline = _check_deadline(terms.deadline)
     elif (seconds := terms.timeout_seconds) is not None:
         if seconds > limits.TIMEOUT_SECONDS:
             raise Refusal(Code.TOO_LARGE, f"timeout_seconds is {seconds}; use at most {limits.TIMEOUT_SECONDS}")
@@ -125,6 +123,18 @@ def _check(parent_id: str, terms: Terms, at_ms: int) -> _Checked:
         if (text := bytes(terms.metadata)) != b"null":
             checked.metadata = _check_metadata(text)
     return checked
+
+
+def _check_deadline(text: str) -> int:
+    try:
+        deadline_ms = to_ms(msgspec.convert(text, _Instant))
+    except msgspec.ValidationError:
+        fix = "use RFC 3339 with a zone, such as 2027-01-02T16:00:00Z"
+        raise Refusal(Code.MALFORMED, f"deadline is {shown(text)}; {fix}") from None
+    if deadline_ms < PLAUSIBLE_FROM_MS:
+        fix = "that is some language's unset value, so leave the field out or give a real instant"
+        raise Refusal(Code.MALFORMED, f"deadline is {shown(text)}, before the year 2000; {fix}")
+    return in_range(deadline_ms)
 
 
 def _not_both(given: str, other: str, other_value: object) -> None:
@@ -179,7 +189,8 @@ def _set_others(
     _agree("numbered_from", given.numbered_from, parent.numbered_from)
     _exclude("numbered_from", given.numbered_from, "declared children", parent.declared_count or None)
     _exclude("children", terms.children or None, "numbered_from", parent.numbered_from)
-    if terms.metadata and parent.metadata and not _same_json(terms.metadata, parent.metadata):
+    metadata = terms.metadata and reports.metadata(parent_id, parent, archive)
+    if terms.metadata and metadata and not _same_json(terms.metadata, metadata):
         raise _contradiction("metadata differs from the parent's")
 
     parent.reports_to = parent.reports_to or terms.reports_to
@@ -192,13 +203,14 @@ def _set_others(
     if given.min_successes is not None:
         parent.min_successes = given.min_successes
     parent.decide = parent.decide or given.decide
-    parent.metadata = parent.metadata or terms.metadata
+    if parent.metadata is None:
+        parent.metadata = terms.metadata
     if terms.deadline is not None and (extends or not parent.deadline_given):
         parent.deadline, parent.deadline_given = terms.deadline, True
     if terms.children:
         _declare(parent, terms.children)
     if given.numbered_from is not None and parent.numbered_from is None:
-        _number(parent_id, parent, given.numbered_from, archive)
+        _number(parent, given.numbered_from)
     return False
 
 
@@ -224,18 +236,15 @@ def _declare(parent: Parent, children: list[str]) -> None:
         if child not in parent.declared:
             parent.declared[child] = None
             parent.declared_count += 1
-            if child in parent.successes or child in parent.failures:
+            if parent.holds_result(child):
                 parent.undeclared_count -= 1
 
 
-def _number(parent_id: str, parent: Parent, first: int, archive: Archive | None) -> None:
+def _number(parent: Parent, first: int) -> None:
+    """The parent must be surveyed."""
+    if (misfit := parent.unnumbered or ("0" if first and parent.has_zero else None)) is not None:
+        raise _contradiction(f"numbered_from is {first}, but child {shown(misfit)} is already counted")
     parent.named, parent.numbered_from = True, first
-    for roll in (Roll.SUCCESSES, Roll.FAILURES):
-        for child in chain.from_iterable(rolls.pages(archive, parent_id, parent, roll)):
-            number = rolls.number_of(child)
-            if number is None or not first <= number <= limits.CHILDREN:
-                raise _contradiction(f"numbered_from is {first}, but child {shown(child)} is already counted")
-            parent.highest_number = max(parent.highest_number, number)
 
 
 def _check_fit(parent: Parent, expected: int) -> None:

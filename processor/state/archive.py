@@ -1,29 +1,39 @@
-"""The children of large parents, in pages that are written once.
+"""The children of large parents, in pages that are written once. Long metadata is written once too.
 
 A parent's record holds its few latest children. When they outgrow it, they are appended as pages. To find a child
 there, the hash index names the pages that may hold it, and the page itself decides: a hash never rules a child in.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 
 import numpy as np
 
+from processor.rules import rolls
 from processor.rules.parent import Children, Parent, Roll
-from processor.rules.tally import Tally
 from processor.state import formats, keys
 from processor.state.index import HashIndex, Words
+from processor.state.missing import DeclaredSearch, NumberedSearch, Search, Spent
 from processor.state.store import Changes, StoreDamaged
 
 INLINE_CHILDREN = 32
+INLINE_REASON_CHARACTERS = 2048
+INLINE_METADATA_BYTES = 128
 PAGE_CHILDREN = 128
+PAGE_REASON_CHARACTERS = 16_384
 PAGES_PER_STEP = 1024  # Indexed in one go; results for other parents go on in between.
+SEARCH_SECONDS_PER_STEP = 0.03
 INDEXED_PARENTS = 100_000
+FEW_PAGES = 8  # Past INDEXED_PARENTS, a parent with no more than these is not indexed: all its pages are read.
+_PAGES_PER_READ = 64
 _SPARE_ENTRIES = 1 << 18
+_KEPT_SEARCHES = 4
 _ROLLS = tuple(Roll)
 
 Read = Callable[[list[bytes]], list[bytes | None]]
+_Page = tuple[str, int, int]  # Parent ID, roll and number.
 
 
 def child_hashes(pairs: Iterable[tuple[str, str]]) -> Words:
@@ -31,109 +41,193 @@ def child_hashes(pairs: Iterable[tuple[str, str]]) -> Words:
     return np.fromiter(map(hash, pairs), np.int64).view(np.uint64)
 
 
+def budget(seconds: float) -> Spent:
+    """Counts this thread's CPU time, so that a busy machine does not cut a step short."""
+    end = time.thread_time() + seconds
+    return lambda: time.thread_time() > end
+
+
+def reason_characters(failures: Children) -> int:
+    return sum(map(len, filter(None, failures.values())))
+
+
 class PagedArchive:
-    def __init__(self, read: Read, index: HashIndex) -> None:
-        self.tallies: dict[str, Tally] = {}  # Of committed pages only: look-ups keep them between requests.
+    def __init__(self, read: Read, new_index: Callable[[], HashIndex]) -> None:
         self._read = read
-        self._index = index
+        self._new_index = new_index
+        self._index = new_index()
         self._indexed: dict[str, list[int]] = {}  # Pages of each roll in the index, then the children on them.
         self._released = 0
         self._hashes: list[Words] = []
         self._numbers: list[int] = []
         self._sizes: list[int] = []
+        self._searches: dict[str, Search] = {}
+        self._look_ups: dict[str, Search] = {}  # Apart, since they must see committed pages only.
+        self._surveyed: dict[str, list[int]] = {}  # Pages of each roll.
+        self._spent: Spent | None = None
 
     def cut(self, parent_id: str, parent: Parent, changes: Changes) -> None:
         """Move each roll that has outgrown the parent's record to new pages."""
         for roll in _ROLLS:
             held = parent.roll(roll)
-            if len(held) <= INLINE_CHILDREN:
+            characters = reason_characters(held) if roll is Roll.FAILURES else 0
+            if len(held) <= INLINE_CHILDREN and characters <= INLINE_REASON_CHARACTERS:
                 continue
             if parent.archived is None:
                 parent.archived = [0] * len(Roll)
+                self.release(parent_id)  # Whatever is known under this ID is of an earlier parent.
             children = list(held)
             reasons = list(held.values()) if roll is Roll.FAILURES else None
+            size = PAGE_CHILDREN
+            if reasons and characters > PAGE_REASON_CHARACTERS:
+                size = min(size, PAGE_REASON_CHARACTERS // max(map(len, filter(None, reasons))))
             first, pages = parent.archived[roll], []
-            for start in range(0, len(children), PAGE_CHILDREN):
-                pages.append(children[start : start + PAGE_CHILDREN])
-                page: formats.Page = pages[-1], reasons and reasons[start : start + PAGE_CHILDREN]
+            for start in range(0, len(children), size):
+                pages.append(children[start : start + size])
+                page: formats.Page = pages[-1], reasons and reasons[start : start + size]
                 changes[keys.page(parent_id, roll, parent.archived[roll])] = formats.encode(page)
                 parent.archived[roll] += 1
             held.clear()
-            if parent.closed_by is None and self._progress(parent_id)[roll] == first:
+            if parent.closed_by is None and (progress := self._admit(parent_id, parent)) and progress[roll] == first:
                 self._note(parent_id, roll, pages)
 
     def catch_up(self, parent_id: str, parent: Parent, most_pages: int) -> int:
         """Index some of the parent's pages that are not indexed yet, and say how many."""
-        done, progress = 0, self._progress(parent_id)
-        for roll, pages in zip(Roll, parent.archived or (), strict=False):
+        if (progress := self._admit(parent_id, parent)) is None:
+            return 0
+        done = 0
+        for roll, pages in zip(_ROLLS, parent.archived or (), strict=False):
             if progress[roll] < pages and done < most_pages:
                 numbers = range(progress[roll], min(pages, progress[roll] + most_pages - done))
-                self._note(parent_id, roll, [ids for ids, _ in self._pages([(parent_id, roll, n) for n in numbers])])
+                values = self._values([(parent_id, roll, number) for number in numbers])
+                self._note(parent_id, roll, [formats.decode_page(value)[0] for value in values])
                 done += len(numbers)
-        if done:
-            self._settle()
         return done
 
     def find(self, pairs: Sequence[tuple[str, str]], parents: dict[str, Parent]) -> Iterator[tuple[Roll, str, str]]:
         """Each roll on which a pair of parent ID and child is archived. The parents must be caught up."""
-        self._settle()
-        candidates = defaultdict(list)
+        candidates = self._candidates(pairs, parents)
+        for ((parent_id, roll, _), children), value in zip(candidates.items(), self._values(candidates), strict=True):
+            if len(children) > 1 or children[0].encode() in value:
+                ids, _ = formats.decode_page(value)
+                held = ids if len(children) < 4 else set(ids)
+                yield from ((_ROLLS[roll], parent_id, child) for child in children if child in held)
+
+    def _candidates(self, pairs: Sequence[tuple[str, str]], parents: dict[str, Parent]) -> dict[_Page, list[str]]:
+        candidates: dict[_Page, list[str]] = defaultdict(list)
+        if len(self._indexed) >= INDEXED_PARENTS:
+            for parent_id, child in pairs:
+                if parent_id not in self._indexed:
+                    for roll, pages in enumerate(parents[parent_id].archived or ()):
+                        for page in range(pages):
+                            candidates[parent_id, roll, page].append(child)
+            pairs = [pair for pair in pairs if pair[0] in self._indexed]
+        self._add_noted()
         for index, number in self._index.find(child_hashes(pairs)):
             parent_id, child = pairs[index]
             page, roll = divmod(number, len(Roll))
             if (archived := parents[parent_id].archived) and page < archived[roll]:
                 candidates[parent_id, roll, page].append(child)
-        for (parent_id, roll, page), (ids, _) in zip(candidates, self._pages(list(candidates)), strict=True):
-            children = candidates[parent_id, roll, page]
-            held = ids if len(children) < 4 else set(ids)
-            for child in children:
-                if child in held:
-                    yield Roll(roll), parent_id, child
+        return candidates
 
     def release(self, parent_id: str) -> None:
-        """The parent is unlikely to be asked about again."""
-        self.tallies.pop(parent_id, None)
+        """Forget what memory holds of the parent. It is read again when it is needed."""
+        self._searches.pop(parent_id, None)
+        self._look_ups.pop(parent_id, None)
+        self._surveyed.pop(parent_id, None)
         if progress := self._indexed.pop(parent_id, None):
             self._released += progress[-1]
 
     def tidy(self) -> None:
-        """Start afresh once the index is mostly dead weight. Parents come back when they are next touched."""
-        self._settle()
-        if 2 * self._released > self._index.entries + _SPARE_ENTRIES or len(self._indexed) > INDEXED_PARENTS:
+        """Bound the notes, and start afresh once the index is mostly dead weight."""
+        self._add_noted()
+        if len(self._indexed) > 2 * INDEXED_PARENTS:
+            for parent_id in list(islice(self._indexed, 0, None, 8)):
+                self.release(parent_id)
+        if 2 * self._released > self._index.entries + _SPARE_ENTRIES:
             self._index.clear()
             self._indexed.clear()
             self._released = 0
 
+    def look_up(self, parent_id: str, parent: Parent) -> Search:
+        """A search for a committed parent's missing children. It is kept between requests."""
+        return self._search(self._look_ups, parent_id, parent)
+
+    def begin_step(self) -> None:
+        self._spent = None
+
+    # What the rules ask.
+
     def pages(self, parent_id: str, parent: Parent, roll: Roll, start: int = 0) -> Iterator[Children]:
         for number in range(start, parent.archived[roll] if parent.archived else 0):
-            [(ids, reasons)] = self._pages([(parent_id, roll, number)])
+            [value] = self._values([(parent_id, roll, number)])
+            ids, reasons = formats.decode_page(value)
             yield dict(zip(ids, reasons or repeat(None), strict=False))
 
-    def counted(self, parent_id: str, parent: Parent, children: Sequence[str]) -> set[str]:
-        """Those of the children that have an archived result."""
-        while self.catch_up(parent_id, parent, PAGES_PER_STEP):
-            pass
-        found = self.find([(parent_id, child) for child in children], {parent_id: parent})
-        return {child for roll, _, child in found if roll is not Roll.DECLARED}
+    def metadata(self, parent_id: str) -> bytes:
+        [value] = self._read([keys.metadata(parent_id)])
+        if value is None:
+            raise StoreDamaged("a parent's metadata is missing")
+        return value
 
-    def _progress(self, parent_id: str) -> list[int]:
-        return self._indexed.setdefault(parent_id, [0] * (len(Roll) + 1))
+    def unreported(self, parent_id: str, parent: Parent) -> Iterator[str]:
+        return self._search(self._searches, parent_id, parent).unreported(parent)
 
-    def _pages(self, places: list[tuple[str, int, int]]) -> Iterator[formats.Page]:
-        for value in self._read([keys.page(*place) for place in places]) if places else ():
-            if value is None:
-                raise StoreDamaged("a page of children is missing")
-            yield formats.decode_page(value)
+    def prepare_unreported(self, parent_id: str, parent: Parent) -> bool:
+        self._spent = self._spent or budget(SEARCH_SECONDS_PER_STEP)
+        return self._search(self._searches, parent_id, parent).prepare(parent, self._spent)
+
+    def survey(self, parent_id: str, parent: Parent) -> bool:
+        self._spent = self._spent or budget(SEARCH_SECONDS_PER_STEP)
+        done = self._surveyed.setdefault(parent_id, [0] * len(Roll))
+        for roll in (Roll.SUCCESSES, Roll.FAILURES):
+            for page in self.pages(parent_id, parent, roll, done[roll]) if parent.unnumbered is None else ():
+                rolls.note_numbers(parent, page)
+                done[roll] += 1
+                if self._spent():
+                    return False
+        del self._surveyed[parent_id]
+        return True
+
+    def _search(self, kept: dict[str, Search], parent_id: str, parent: Parent) -> Search:
+        search = kept.pop(parent_id, None) or (
+            DeclaredSearch(self, parent_id, self._new_index())
+            if parent.numbered_from is None
+            else NumberedSearch(self, parent_id)
+        )
+        if parent.archived and not parent.forgotten:
+            kept[parent_id] = search
+            if len(kept) > _KEPT_SEARCHES:
+                del kept[next(iter(kept))]
+        return search
+
+    def _admit(self, parent_id: str, parent: Parent) -> list[int] | None:
+        """How far the parent is indexed, or None if it stays out of the index."""
+        if parent_id not in self._indexed:
+            if len(self._indexed) >= INDEXED_PARENTS and sum(parent.archived or ()) <= FEW_PAGES:
+                return None
+            self._indexed[parent_id] = [0] * (len(Roll) + 1)
+        return self._indexed[parent_id]
+
+    def _values(self, pages: Iterable[_Page]) -> Iterator[bytes]:
+        wanted = (keys.page(*page) for page in pages)
+        while some := list(islice(wanted, _PAGES_PER_READ)):
+            for value in self._read(some):
+                if value is None:
+                    raise StoreDamaged("a page of children is missing")
+                yield value
 
     def _note(self, parent_id: str, roll: Roll, pages: list[list[str]]) -> None:
-        progress = self._progress(parent_id)
+        progress = self._indexed[parent_id]
         self._hashes.append(child_hashes(zip(repeat(parent_id), chain.from_iterable(pages))))
         self._numbers += (page * len(Roll) + roll for page in range(progress[roll], progress[roll] + len(pages)))
         self._sizes += map(len, pages)
         progress[roll] += len(pages)
         progress[-1] += len(self._hashes[-1])
+        if len(self._numbers) >= PAGES_PER_STEP:
+            self._add_noted()
 
-    def _settle(self) -> None:
+    def _add_noted(self) -> None:
         if self._hashes:
             self._index.add(np.concatenate(self._hashes), np.repeat(np.array(self._numbers, np.uint64), self._sizes))
             self._hashes, self._numbers, self._sizes = [], [], []

@@ -1,14 +1,16 @@
 """The values in the changelog, in RocksDB and on the routing topic. All are MessagePack."""
 
+import time
 from collections.abc import Iterator
 
 import msgspec
 
 from processor.messages import limits
-from processor.messages.records import Record, fit_headers
+from processor.messages.records import Record, fit_headers, restamped
 from processor.rules.parent import Parent
+from processor.rules.shelves import Joined
 
-VERSION = 1
+VERSION = 2
 
 Page = tuple[list[str], list[str | None] | None]  # Child IDs, and their reasons if they failed.
 
@@ -28,6 +30,7 @@ class _Parcel(_Versioned):
 encode = msgspec.msgpack.Encoder().encode
 decode_parent = msgspec.msgpack.Decoder(Parent).decode
 decode_page = msgspec.msgpack.Decoder(Page).decode
+decode_joined = msgspec.msgpack.Decoder(Joined).decode
 decode_ids = msgspec.msgpack.Decoder(list[str]).decode
 _decode_version = msgspec.msgpack.Decoder(_Versioned).decode
 _decode_parcel = msgspec.msgpack.Decoder(_Parcel).decode
@@ -42,9 +45,16 @@ def check_version(value: bytes, what: str) -> None:
 
 
 def decode_parcel(value: bytes) -> list[Record]:
-    """The forwards and roll-ups in one record of the routing topic."""
+    """The forwards, roll-ups and notices in one record of the routing topic."""
     check_version(value, "the routing topic")
-    return _decode_parcel(value).records
+    parcel = _decode_parcel(value)
+    return parcel.records if parcel.version > 1 else list(map(_upgraded, parcel.records))
+
+
+def _upgraded(record: Record) -> Record:
+    """Format 1 took any timestamp as it came, and marked only the roll-ups with errors."""
+    record.rolled_up = record.with_errors or record.hops > 1 or record.offset is None
+    return restamped(record, record.partition or 0, time.time_ns() // 1_000_000)
 
 
 def parcels(records: list[Record]) -> Iterator[bytes]:

@@ -67,6 +67,19 @@ class HashIndex:
                 indexes, left, at = indexes[hit], left[hit], at[hit] + 1
                 yield from zip(indexes.tolist(), (entries[hit] & _NUMBER_MASK).tolist(), strict=True)
 
+    def add_whole(self, hashes: Words) -> None:
+        """Use the index as a set: the rest of each hash stands where the number would."""
+        self.add(hashes, hashes & _NUMBER_MASK)
+        self._memory.trim_derived()
+
+    def holds_whole(self, hashes: Words) -> NDArray[np.bool_]:
+        held = np.zeros(len(hashes), np.bool_)
+        for run in self._runs:
+            held |= run.take(run.searchsorted(hashes), mode="clip") == hashes
+        self._measure()
+        self._memory.trim_derived()
+        return held
+
     def shrink(self) -> None:
         for place in range(len(self._files), len(self._runs)):
             with tempfile.TemporaryFile(dir=self._directory) as file:

@@ -5,8 +5,14 @@
 ^                              empty, and first in the changelog: compaction never moves the log's start past it
 p  ID                          a parent
 s  length ID roll number       a page of a parent's children
+m  ID                          a parent's long metadata
+h  length ID time serial       a record that a parent holds until its time has come
+j  length ID 0 ID-below        an open parent below, as it last reported
+u  length ID due ID-below      the same, by when it is due
 o  opened ID                   an open parent, by age
-d  deadline ID                 an open parent, by deadline
+d  deadline ID                 an open parent that wakes at its deadline
+e  deadline ID                 any other open parent with a deadline
+w  time ID                     a parent that wakes at another time
 b  length ID-above ID          a parent, by the one that it reports to
 c  time commit number          parents that closed in one commit
 f  time commit number          the same, once their children are forgotten
@@ -25,7 +31,12 @@ DEADLINE = b"d"
 BELOW = b"b"
 CLOSED = b"c"
 FORGOTTEN = b"f"
-TIMED = (OPEN, DEADLINE, CLOSED, FORGOTTEN)
+WAITING = b"e"
+WAKE = b"w"
+HELD = b"h"
+JOINED = b"j"
+DUE = b"u"
+TIMED = (OPEN, DEADLINE, WAITING, WAKE, CLOSED, FORGOTTEN)
 
 _TIME_END = 9
 
@@ -37,6 +48,27 @@ def _prefixed(kind: bytes, parent_id: str) -> bytes:
 
 def parent(parent_id: str) -> bytes:
     return PARENT + parent_id.encode()
+
+
+def metadata(parent_id: str) -> bytes:
+    return b"m" + parent_id.encode()
+
+
+def shelf(kind: bytes, parent_id: str) -> bytes:
+    return _prefixed(kind, parent_id)
+
+
+def shelved(kind: bytes, parent_id: str, place: tuple[int, str]) -> bytes:
+    return timed(shelf(kind, parent_id), *place)
+
+
+def place_of(rest: bytes) -> tuple[int, str]:
+    """The time and the name that end a key."""
+    return int.from_bytes(rest[:8]), rest[8:].decode()
+
+
+def lower_of(below_key: bytes) -> str:
+    return below_key[3 + int.from_bytes(below_key[1:3]) :].decode()
 
 
 def page(parent_id: str, roll: int, number: int) -> bytes:

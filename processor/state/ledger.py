@@ -6,23 +6,30 @@ flight. Only `applied` touches RocksDB. After any error the whole ledger is thro
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
+from operator import length_hint
 
 from processor.messages.decoding import Decoded
 from processor.messages.inputs import Result, named_children
+from processor.messages.notices import Notice, Retell
 from processor.messages.partitioning import partitions_of
 from processor.messages.records import Incoming
-from processor.rules.engine import Engine
-from processor.rules.parent import Parent
+from processor.messages.refusals import Refusal
+from processor.rules import timing
+from processor.rules.engine import Engine, Entry, PutOff
+from processor.rules.parent import Children, Parent
 from processor.rules.policy import Policy
 from processor.state import archive, formats, keys
 from processor.state.cache import ParentCache
-from processor.state.filing import AS_OPEN, Filing
+from processor.state.filing import AS_OPEN, AS_WAITING, Filing
 from processor.state.index import HashIndex
 from processor.state.memory import Memory
 from processor.state.outbox import Outbox
 from processor.state.position import Position
+from processor.state.shelves import Overlay, stored_shelves
 from processor.state.store import Changes, Store
 
 _PARENT_BYTES = 700
@@ -47,11 +54,13 @@ class Ledger:
     def __init__(self, store: Store, position: Position, partition: int, policy: Policy, memory: Memory) -> None:
         self.store = store
         self.position = copy(position)
-        self.archive = archive.PagedArchive(self._read_pages, HashIndex(store.directory, memory))
+        self.archive = archive.PagedArchive(self._read_pages, partial(HashIndex, store.directory, memory))
         self._partition = partition
         self._policy = policy
         self._memory = memory
         self._cache = ParentCache(memory)
+        self._overlay = Overlay(store)
+        self._shelves = stored_shelves(self._overlay)
         self._in_flight: Changes = {}
         self._begin()
 
@@ -60,34 +69,75 @@ class Ledger:
         self.changes: Changes = {}
         self.filing = Filing(self.changes)
         self.outbox = Outbox(self.position.input_topic, self._partition)
-        self.engine = Engine(self._policy, self.parents, self.outbox, self.archive, self._partition)
+        self.engine = Engine(self._policy, self.parents, self.outbox, self._shelves, self.archive, self._partition)
         self._large: set[str] = set()
+        self._loaded: dict[str, bytes | None] = {}
         self._loaded_bytes = 0
 
     @property
     def pending_bytes(self) -> int:
         """Roughly what the working set and the outbox take."""
-        working = _PARENT_BYTES * len(self.parents) + _CHILD_BYTES * self.engine.counted
-        return working + _DECODED_PER_ENCODED_BYTE * self._loaded_bytes + self.outbox.size_bytes
+        working = _PARENT_BYTES * len(self.parents) + _CHILD_BYTES * self.engine.changes.counted
+        loaded = _DECODED_PER_ENCODED_BYTE * self._loaded_bytes
+        return working + loaded + self._overlay.size_bytes + self.outbox.size_bytes
 
-    def fold(self, records: Sequence[Incoming], parent_ids: list[str], messages: list[Decoded]) -> bool:
-        """Apply the records and forward those of other shards. False means not yet: call again with the same."""
+    def begin_step(self) -> None:
+        self.outbox.begin_step()
+        self.archive.begin_step()
+
+    def fold(self, records: Sequence[Incoming], parent_ids: list[str], messages: Sequence[Decoded | Notice]) -> int:
+        """Apply a step's worth of the records, or forward them to their shards. Returns how many, which may be 0."""
+        self.begin_step()
         touched = set(parent_ids)
+        is_for_shard = "" in touched  # Refused records have no parent, and neither has a request to retell.
         touched.discard("")
         away = self.load(touched)
-        large = self._large & touched
-        budget = archive.PAGES_PER_STEP
-        for parent_id in large:
-            if not (budget := budget - self.archive.catch_up(parent_id, self.parents[parent_id], budget)):
-                self._memory.trim_derived()
-                return False
+        if not self._catch_up(large := self._large & touched):
+            return 0
 
-        recalled = self._recall(large, parent_ids, messages) if large else ()
-        entries = zip(records, parent_ids, messages, strict=True)
-        self.engine.fold(self._forward(entries, away) if away else entries)
-        for held, child in recalled:
-            del held[child]
-        return True
+        rest = iter(parent_ids)
+        entries: Iterator[Entry] = zip(records, rest, messages, strict=True)
+        leaving: dict[int, list[Incoming]] = defaultdict(list)
+        if away or is_for_shard:
+            entries = self._for_parents_here(entries, away, leaving)
+        put_off = 0
+        with self._recalled(large, parent_ids, messages):
+            try:
+                self.engine.fold(entries)
+            except PutOff:
+                put_off = 1
+        for home, forwards in leaving.items():
+            self.outbox.forward(forwards, home)
+        return len(records) - length_hint(rest) - put_off
+
+    def wake(self, parent_id: str, horizon_ms: int) -> bool:
+        """Let a parent act on what the horizon settles. False if the step has no room for more."""
+        self.load([parent_id])
+        held = timing.first_held(self._shelves.held, parent_id, self.parents[parent_id])
+        large = self._large & {parent_id} if held else set()
+        if not self._catch_up(large):
+            return False
+        with self._recalled(large, [parent_id] * len(held), [message for _, (_, message) in held]):
+            try:
+                self.engine.wake(parent_id, held, horizon_ms)
+            except PutOff:
+                return False
+        return not self.outbox.is_full
+
+    def recover_routing(self) -> None:
+        """Routed records for this shard are lost, so have every shard send its roll-ups and reports again."""
+        self.outbox.ask_all_to_retell()
+        self._retell()
+
+    def drop(self, parent_id: str) -> None:
+        """Forget a loaded parent, all but the levels below that still report to its ID."""
+        parent = self.parents[parent_id]
+        if parent.reports_to is not None:
+            self.filing.unlink(parent_id, parent, parent.reports_to)
+        if parent.metadata == b"":
+            self.changes[keys.metadata(parent_id)] = None
+        self.parents[parent_id] = left = Parent(0, unborn=True, link=parent.link, below=parent.below, held=parent.held)
+        left.filed, left.filed_wake = parent.filed & AS_WAITING, parent.filed_wake
 
     def load(self, parent_ids: Iterable[str]) -> dict[str, int]:
         """Bring the parents that exist into the working set. Returns the home of each that belongs elsewhere."""
@@ -112,6 +162,7 @@ class Ledger:
 
     def _revive(self, parent_ids: list[str], values: Sequence[bytes | None]) -> None:
         parents, decode, size = self.parents, formats.decode_parent, 0
+        self._loaded.update(zip(parent_ids, values, strict=True))
         for parent_id, value in zip(parent_ids, values, strict=True):
             if value:
                 parents[parent_id] = parent = decode(value)
@@ -128,79 +179,112 @@ class Ledger:
         """A page never changes. One whose deletion is in flight is still there for look-ups."""
         return [page or self._in_flight.get(key) for key, page in zip(wanted, self.store.get_many(wanted), strict=True)]
 
-    def _recall(
-        self, large: set[str], parent_ids: list[str], messages: list[Decoded]
-    ) -> list[tuple[dict[str, str | None], str]]:
-        """Put the archived children that the messages mention back on their rolls, where the rules look."""
-        pairs = []
-        for parent_id, message in zip(parent_ids, messages, strict=True):
-            if parent_id in large:
-                if type(message) is Result:
-                    pairs.append((parent_id, str(message.child_id)))
-                else:
-                    pairs += [(parent_id, child) for child in named_children(message)]
-        recalled = []
-        for roll, parent_id, child in self.archive.find(pairs, self.parents):
-            held = self.parents[parent_id].roll(roll)
-            if child not in held:
-                held[child] = None
-                recalled.append((held, child))
-        self._memory.trim_derived()
-        return recalled
+    def _retell(self) -> None:
+        self.position.retell_from, self.position.retell_outcomes = b"", True
 
-    def _forward(
-        self, entries: Iterable[tuple[Incoming, str, Decoded]], away: dict[str, int]
-    ) -> Iterator[tuple[Incoming, str, Decoded]]:
-        leaving = defaultdict(list)
+    def _catch_up(self, large: set[str]) -> bool:
+        """Index a step's worth of these parents' pages. True once all are indexed."""
+        budget = archive.PAGES_PER_STEP
+        for parent_id in large:
+            if not (budget := budget - self.archive.catch_up(parent_id, self.parents[parent_id], budget)):
+                self._memory.trim_derived()
+                return False
+        return True
+
+    @contextmanager
+    def _recalled(self, large: set[str], parent_ids: list[str], messages: Sequence[Decoded | Notice]) -> Iterator[None]:
+        """Puts the archived children that the messages mention back on their rolls, where the rules look."""
+        recalled: list[tuple[Children, str]] = []
+        if large:
+            pairs = []
+            for parent_id, message in zip(parent_ids, messages, strict=True):
+                if parent_id in large:
+                    if isinstance(message, Result):
+                        pairs.append((parent_id, str(message.child_id)))
+                    elif not isinstance(message, Notice | Refusal):
+                        pairs += [(parent_id, child) for child in named_children(message)]
+            for roll, parent_id, child in self.archive.find(pairs, self.parents):
+                held = self.parents[parent_id].roll(roll)
+                if child not in held:
+                    held[child] = None
+                    recalled.append((held, child))
+            self._memory.trim_derived()
+        yield
+        for held, child in recalled:
+            del held[child]
+
+    def _for_parents_here(
+        self, entries: Iterator[Entry], away: dict[str, int], leaving: dict[int, list[Incoming]]
+    ) -> Iterator[Entry]:
         for entry in entries:
-            if (home := away.get(entry[1])) is None:
-                yield entry
-            else:
+            if (home := away.get(entry[1])) is not None:
                 leaving[home].append(entry[0])
-        for home, records in leaving.items():
-            self.outbox.forward(records, home)
+            elif type(entry[2]) is Retell:
+                self._retell()
+            else:
+                yield entry
 
     def seal(self, now_ms: int) -> Commit:
         """Close the working set. The commit before must have been applied."""
         if self._in_flight:
             raise RuntimeError("sealed a commit while another is in flight")
         changes, filing, position, outbox = self.changes, self.filing, self.position, self.outbox
-        inline, encode, still_open = archive.INLINE_CHILDREN, formats.encode, {}
+        for parent_id, above in outbox.unlinks:
+            filing.unlink(parent_id, self.parents[parent_id], above)
+        self._cache.put(self._write_parents())
+        changes.update(self._overlay.seal())
+        for parent_id in self._large.intersection(filing.closed):
+            self.archive.release(parent_id)
+        self.archive.tidy()
+        self._memory.trim_derived()
+
+        position.commits += 1
+        position.open_parents += filing.opened
+        position.note_hops(outbox.most_hops())
+        filing.finish(now_ms, position.commits)
+        changes[keys.POSITION] = formats.encode(position)
+
+        taken = self.engine.changes
+        commit = Commit(changes, filing.timed, outbox, copy(position), taken.counted, taken.duplicates, taken.pendings)
+        self._in_flight = changes
+        self._begin()
+        return commit
+
+    def _write_parents(self) -> dict[str, bytes]:
+        """Add the parents that have changed to the commit. Returns the value of each open one."""
+        changes, filing, loaded, encode = self.changes, self.filing, self._loaded, formats.encode
+        inline, still_open = archive.INLINE_CHILDREN, {}
         for parent_id, parent in self.parents.items():
-            if parent.succeeded + parent.failed > inline or parent.named:
+            if (
+                parent.succeeded + parent.failed > inline
+                or parent.named
+                or (parent.failed and archive.reason_characters(parent.failures) > archive.INLINE_REASON_CHARACTERS)
+            ):
                 self.archive.cut(parent_id, parent, changes)
             elif parent.closed_by is None:
                 parent.pack()
+            if parent.metadata and len(parent.metadata) > archive.INLINE_METADATA_BYTES:
+                changes[keys.metadata(parent_id)], parent.metadata = parent.metadata, b""
             if (
                 parent.filed != AS_OPEN
                 or parent.closed_by is not None
                 or parent.deadline != parent.filed_deadline
                 or parent.reports_to is not None
+                or parent.held is not None
+                or parent.below is not None
             ):
                 filing.file(parent_id, parent)
-            changes[keys.PARENT + parent_id.encode()] = value = encode(parent)
+                if parent.unborn and parent.held is None and not (parent.below and parent.below.open):
+                    if loaded.get(parent_id):
+                        changes[keys.parent(parent_id)] = None
+                    continue
+            if (value := encode(parent)) != loaded.get(parent_id):
+                changes[keys.PARENT + parent_id.encode()] = value
             if parent.closed_by is None:
                 still_open[parent_id] = value
-        for parent_id in self._large.intersection(filing.closed):
-            self.archive.release(parent_id)
-        self.archive.tidy()
-        self._cache.put(still_open)
-        self._memory.trim_derived()
-
-        position.commits += 1
-        position.open_parents += filing.opened
-        position.hops = max([position.hops, *(record.hops for record in outbox.roll_ups)])
-        filing.finish(now_ms, position.commits)
-        changes[keys.POSITION] = encode(position)
-
-        engine = self.engine
-        commit = Commit(
-            changes, filing.timed, outbox, copy(position), engine.counted, engine.duplicates, engine.pendings
-        )
-        self._in_flight = changes
-        self._begin()
-        return commit
+        return still_open
 
     def applied(self) -> None:
         """The sealed commit is in the store."""
+        self._overlay.applied()
         self._in_flight = {}

@@ -4,8 +4,7 @@ Nothing here awaits, so one call sees one commit, and holds up results for no lo
 """
 
 import heapq
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import count, islice, repeat, takewhile
 from operator import itemgetter
@@ -18,31 +17,27 @@ from processor.messages.outputs import IN_PROGRESS, FailedChild, Standing
 from processor.messages.times import LATEST_MS, rfc3339
 from processor.rules import reports, rolls
 from processor.rules.parent import Parent, Roll
-from processor.rules.tally import Tally
+from processor.state import archive as paged
 from processor.state import formats, keys
 from processor.state.archive import PagedArchive
+from processor.state.missing import Spent
 from processor.state.store import Store
 
-Spent = Callable[[], bool]
 _Step = tuple[tuple[int, int], Iterable[tuple[int, str, str | None]]]  # Phase and page; each index, child and reason.
 
 _BUDGET_SECONDS = 0.008
-_KEPT_TALLIES = 4
-_PAGES_PER_STEP = 32
 _CLOSED_KEY_BYTES = len(keys.closed(0, 0, 0))
 _INVERTED = bytes(range(255, -1, -1))
 _REPORTED, _UNREPORTED = 0, 1
 
 
 def budget() -> Spent:
-    """Counts this thread's CPU time, so that a busy machine does not cut pages short."""
-    end = time.thread_time() + _BUDGET_SECONDS
-    return lambda: time.thread_time() > end
+    return paged.budget(_BUDGET_SECONDS)
 
 
 def load(store: Store, parent_id: str) -> Parent | None:
     value = store.get(keys.parent(parent_id))
-    return None if value is None else formats.decode_parent(value)
+    return None if value is None or (parent := formats.decode_parent(value)).unborn else parent
 
 
 def oldest_open_ms(store: Store) -> int | None:
@@ -50,8 +45,14 @@ def oldest_open_ms(store: Store) -> int | None:
 
 
 def count_overdue(store: Store, now_ms: int, most: int) -> int:
-    due = takewhile(lambda item: keys.time_of(item[0]) < now_ms, store.scan(keys.DEADLINE))
-    return sum(1 for _ in islice(due, most))
+    return sum(1 for _ in islice(_until(store, keys.DEADLINE, b"", now_ms - 1), most))
+
+
+def _until(store: Store, order: bytes, after: bytes, last_ms: int) -> Iterator[bytes]:
+    """The places on a list by time. Deadlines are under two kinds of key."""
+    kinds = (order, keys.WAITING) if order == keys.DEADLINE else (order,)
+    scans = [(order + key[1:] for key, _ in store.scan(kind, kind + after[1:] + b"\0")) for kind in kinds]
+    return takewhile(lambda place: keys.time_of(place) <= last_ms, heapq.merge(*scans))
 
 
 # Lists of parents. Each parent has a place in the list's order, the same on every shard, so one cursor serves all.
@@ -101,10 +102,7 @@ def _candidates(store: Store, query: ParentsQuery, now_ms: int) -> Generator[tup
         yield from ((place, parent_id, store) for place, parent_id in _closed(store, after) if place > after)
     elif order in keys.TIMED:
         last_ms = now_ms - 1 if query.overdue else _opened_by_ms(query, now_ms)
-        for key, _ in store.scan(order, after + b"\0"):
-            if keys.time_of(key) > last_ms:
-                return
-            yield key, keys.parent_of(key), store
+        yield from ((place, keys.parent_of(place), store) for place in _until(store, order, after, last_ms))
     else:
         prefix = order if query.reports_to is None else keys.below(query.reports_to)
         for key, _ in store.scan(prefix, prefix + after[1:] + b"\0" if after else b""):
@@ -166,8 +164,8 @@ def standing(archive: PagedArchive, parent_id: str, parent: Parent, spent: Spent
     if parent.named and not parent.forgotten:
         page = children(archive, parent_id, parent, ChildrenQuery("missing"), spent)
         missing = [child.child_id for child in page.children]
-    # Left to itself, the report would search for the failures of a resolve_remaining without a bound.
-    report = reports.standing(parent_id, replace(parent, resolved=None), None, missing)
+    # Left to itself, the report would search for the failures without a bound.
+    report = reports.standing(parent_id, replace(parent, resolved=None, archived=None), archive, missing)
     return replace(report, failed_children=[FailedChild(child.child_id, child.reason) for child in failed])
 
 
@@ -205,25 +203,6 @@ def _steps(
         for page, held in enumerate(rolls.pages(archive, parent_id, parent, roll, start[1]), start[1]):
             yield (_REPORTED, page), zip(count(), held, held.values())
     if parent.named and parent.resolved == {"failed": "failure", "succeeded": "success"}.get(query.status):
-        unreported = _unreported_declared if parent.numbered_from is None else _unreported_numbers
-        yield from unreported(archive, parent_id, parent, start[1] if start[0] == _UNREPORTED else 0)
-
-
-def _unreported_declared(archive: PagedArchive, parent_id: str, parent: Parent, start: int) -> Iterator[_Step]:
-    for page, held in enumerate(rolls.pages(archive, parent_id, parent, Roll.DECLARED, start), start):
-        while parent.archived and archive.catch_up(parent_id, parent, _PAGES_PER_STEP) == _PAGES_PER_STEP:
-            yield (_UNREPORTED, page), ()
-        wanted = {child for child in held if child not in parent.successes and child not in parent.failures}
-        if parent.archived is not None:
-            wanted -= archive.counted(parent_id, parent, list(wanted))
-        yield (_UNREPORTED, page), [(at, child, None) for at, child in enumerate(held) if child in wanted]
-
-
-def _unreported_numbers(archive: PagedArchive, parent_id: str, parent: Parent, start: int) -> Iterator[_Step]:
-    tally = archive.tallies.pop(parent_id, None) or Tally()
-    if parent.archived:
-        archive.tallies[parent_id] = tally
-        if len(archive.tallies) > _KEPT_TALLIES:
-            del archive.tallies[next(iter(archive.tallies))]
-    for step, children in tally.unreported(archive, parent_id, parent, start):
-        yield (_UNREPORTED, step), zip(children, children.values(), repeat(None))
+        search = archive.look_up(parent_id, parent)
+        for step, found in search.steps(parent, start[1] if start[0] == _UNREPORTED else 0):
+            yield (_UNREPORTED, step), zip(found, found.values(), repeat(None))

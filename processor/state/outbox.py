@@ -3,10 +3,12 @@
 from collections import Counter
 
 from processor.messages.encoding import encode_output
+from processor.messages.notices import Retell
 from processor.messages.outputs import Outcome, Summary
-from processor.messages.records import Headers, Incoming, Record
+from processor.messages.records import Headers, Incoming, Record, placed
 from processor.messages.refusals import Refusal, reject
 
+STEP_BYTES = 2 << 20  # The rules stop once they have emitted this much, so that the budget can be checked.
 _RECORD_BYTES = 400  # Python's overhead for a record that waits here.
 
 
@@ -15,41 +17,68 @@ class Outbox:
         self.outcomes: list[tuple[bytes, bytes]] = []
         self.summaries: list[tuple[bytes, bytes]] = []
         self.rejects: list[tuple[bytes | None, bytes | None, Headers]] = []
-        self.roll_ups: list[Record] = []
+        self.upward: list[Record] = []  # Roll-ups and notices, each for the home of its key.
         self.forwards: dict[int, list[Record]] = {}
+        self.for_all: list[Record] = []
+        self.unlinks: list[tuple[str, str]] = []
         self.verdicts: list[str] = []
         self.codes: Counter[str] = Counter()
         self.size_bytes = 0
+        self.is_full = False
+        self._full_at_bytes = STEP_BYTES
         self._input_topic = input_topic
         self._partition = partition
+
+    def begin_step(self) -> None:
+        self._full_at_bytes, self.is_full = self.size_bytes + STEP_BYTES, False
+
+    def _grow(self, size_bytes: int) -> None:
+        self.size_bytes += size_bytes + _RECORD_BYTES
+        self.is_full = self.size_bytes >= self._full_at_bytes
 
     def outcome(self, outcome: Outcome) -> None:
         value = encode_output(outcome)
         self.outcomes.append((outcome.parent_id.encode(), value))
         self.verdicts.append(outcome.outcome)
-        self.size_bytes += len(value) + _RECORD_BYTES
+        self._grow(len(value))
 
     def summary(self, summary: Summary) -> None:
         value = encode_output(summary)
         self.summaries.append((summary.parent_id.encode(), value))
-        self.size_bytes += len(value) + _RECORD_BYTES
+        self._grow(len(value))
 
-    def roll_up(self, record: Record) -> None:
-        self.roll_ups.append(record)
-        self.size_bytes += _RECORD_BYTES
+    def route(self, record: Record) -> None:
+        self.upward.append(record)
+        self._grow(0)
 
     def refuse(self, record: Incoming, refusal: Refusal, topic: str = "") -> None:
         partition = record.partition if type(record) is Record else self._partition
         self.rejects.append(reject(record, refusal, topic or self._input_topic, partition))
         self.codes[refusal.code] += 1
-        self.size_bytes += len(record.value or b"") + 3 * _RECORD_BYTES
+        self._grow(len(record.value or b"") + 2 * _RECORD_BYTES)
 
-    def deadline_set(self, parent_id: str, deadline_ms: int) -> None:
-        """The ledger files deadlines when it seals."""
+    def changed(self, parent_id: str) -> None:
+        """The ledger files the times to wake when it seals."""
+
+    def unlinked(self, parent_id: str, above: str) -> None:
+        self.unlinks.append((parent_id, above))
 
     def forward(self, records: list[Incoming], home: int) -> None:
         partition = self._partition
         self.forwards.setdefault(home, []).extend(
-            [Record(each.key, each.value, each.timestamp, each.offset, partition, 1, each.headers) for each in records]
+            [
+                placed(each, partition, each.hops + 1)
+                if type(each) is Record
+                else Record(each.key, each.value, each.timestamp, each.offset, partition, 1, each.headers)
+                for each in records
+            ]
         )
         self.size_bytes += _RECORD_BYTES * len(records)
+
+    def ask_all_to_retell(self) -> None:
+        self.for_all.append(Record(b"", None, 0, None, None, 1, notice=Retell()))
+        self._grow(0)
+
+    def most_hops(self) -> int:
+        """The longest way through the routing topic that anything here will have come."""
+        return max((record.hops for record in self.upward), default=1)

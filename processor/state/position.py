@@ -15,7 +15,10 @@ class Position(msgspec.Struct):
     routing_offset: int
     commits: int = 0
     open_parents: int = 0
-    hops: int = 1  # The longest way through the routing topic that this shard has ever added to.
+    routing_skip: int = 0  # Records folded of the parcel at `routing_offset`.
+    deep: tuple[int, ...] = ()  # Entry n is the last commit that sent a record on more than 2**n trips.
+    retell_from: bytes | None = None  # The next key, while the parents tell the levels above how they stand.
+    retell_outcomes: bool = False
     version: int = VERSION
 
     # By these a shard notices what Kafka has lost. None and -1 are unknown, as in format 1.
@@ -33,6 +36,11 @@ class Position(msgspec.Struct):
     lacks_forwards: bool = False
     repeats_until: int = 0  # Routing records before this offset may hold forwards that were found in the input.
 
+    def note_hops(self, most_hops: int) -> None:
+        """The commit at hand sends a record that will have made so many trips through the routing topic."""
+        if entries := (most_hops - 1).bit_length():
+            self.deep = (self.commits,) * entries + self.deep[entries:]
+
 
 class Mark(msgspec.Struct):
     """The last changelog offset that a disk holds, and a time before which it lacks no deletion."""
@@ -49,4 +57,7 @@ decode_mark = msgspec.msgpack.Decoder(Mark).decode
 
 def decode_position(value: bytes) -> Position:
     check_version(value, "the stored state")
-    return msgspec.msgpack.decode(value, type=Position)
+    position = msgspec.msgpack.decode(value, type=Position)
+    if position.version == 1:  # Its keys and values are valid as they are, but no parent knows those below it.
+        position.version, position.retell_from = VERSION, b""
+    return position

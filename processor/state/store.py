@@ -1,6 +1,6 @@
 """A shard's RocksDB. It holds only committed data, and the changelog can always rebuild it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
@@ -86,7 +86,7 @@ class Store:
         with _errors():
             return cast(list[bytes | None], self._db.get(wanted))  # type: ignore[arg-type]
 
-    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, prefix: bytes, start: bytes = b"") -> Generator[tuple[bytes, bytes]]:
         """The keys with a prefix and their values, in order, from `start` on. Finish with it before any await."""
         end = keys.end_of(prefix)
         floor = self._floors[prefix[0]] if prefix in keys.TIMED else prefix

@@ -1,19 +1,23 @@
-"""What time does to a shard: deadlines, then both stages of retention, in bounded steps.
+"""What time does to a shard: deadlines and held records, then both stages of retention, in bounded steps.
 
 A step runs just before a seal, with no commit in flight, so the store and the working set hold the whole truth.
-The horizon is a time before which every record sent, and its roll-ups, has been committed.
+The horizon is a time before which every record sent, and all that it set off, has been committed.
 """
 
+import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from processor.rules.parent import Roll
-from processor.state import formats, keys
+from processor.state import formats, keys, retelling
 from processor.state.ledger import Ledger
 from processor.state.store import Store
 
 PARENTS_PER_STEP = 512  # Results wait for a few steps of every shard.
 PAGES_PER_STEP = 2048
+BYTES_PER_STEP = 4 << 20
+_PARENTS_PER_LOAD = 64
 
 
 @dataclass(frozen=True)
@@ -23,29 +27,37 @@ class Retention:
 
 
 def due_times_ms(store: Store, retention: Retention) -> list[int]:
-    """For deadlines and each stage of retention: nothing is due until the horizon is past this time."""
-    waits = {keys.DEADLINE: 0, keys.CLOSED: retention.children_ms, keys.FORGOTTEN: retention.parent_ms}
+    """For each kind of work: nothing is due until the horizon is past this time."""
+    waits = {keys.DEADLINE: 0, keys.WAKE: 0, keys.CLOSED: retention.children_ms, keys.FORGOTTEN: retention.parent_ms}
     return [at + wait for kind, wait in waits.items() if (at := store.earliest_ms(kind)) is not None]
 
 
 def sweep(ledger: Ledger, horizon_ms: int, retention: Retention) -> bool:
-    """Take one step. False if nothing was due."""
-    return (
-        _fire_deadlines(ledger, horizon_ms)
+    """Take one step. False if nothing was due. A horizon of 0 is none."""
+    if retelling.step(ledger):
+        return True
+    return bool(horizon_ms) and (
+        _wake(ledger, horizon_ms)
         | _forget_children(ledger, horizon_ms - retention.children_ms)
         | _drop_parents(ledger, horizon_ms - retention.parent_ms)
     )
 
 
-def _due(store: Store, kind: bytes, before_ms: int) -> "takewhile[tuple[bytes, bytes]]":
+def _due(store: Store, kind: bytes, before_ms: int) -> Iterator[tuple[bytes, bytes]]:
     return takewhile(lambda item: keys.time_of(item[0]) < before_ms, store.scan(kind))
 
 
-def _fire_deadlines(ledger: Ledger, horizon_ms: int) -> bool:
-    due = [keys.parent_of(key) for key, _ in islice(_due(ledger.store, keys.DEADLINE, horizon_ms), PARENTS_PER_STEP)]
-    ledger.load(due)
-    for parent_id in due:
-        ledger.engine.expire(parent_id, horizon_ms)
+def _wake(ledger: Ledger, horizon_ms: int) -> bool:
+    lists = [(key[1:] for key, _ in _due(ledger.store, kind, horizon_ms)) for kind in (keys.DEADLINE, keys.WAKE)]
+    due = [keys.place_of(rest)[1] for rest in islice(heapq.merge(*lists), PARENTS_PER_STEP)]
+    del lists  # Their iterators would keep the store from closing.
+    full_bytes = ledger.pending_bytes + BYTES_PER_STEP
+    ledger.begin_step()
+    for number, parent_id in enumerate(due):
+        if number % _PARENTS_PER_LOAD == 0:
+            ledger.load(due[number : number + _PARENTS_PER_LOAD])
+        if not ledger.wake(parent_id, horizon_ms) or ledger.pending_bytes > full_bytes:
+            break
     return bool(due)
 
 
@@ -86,9 +98,6 @@ def _drop_parents(ledger: Ledger, before_ms: int) -> bool:
     groups = _closed_groups(ledger, keys.FORGOTTEN, before_ms)
     for key, parent_ids in groups:
         for parent_id in parent_ids:
-            parent = ledger.parents.pop(parent_id)
-            ledger.changes[keys.parent(parent_id)] = None
-            if parent.reports_to is not None:
-                ledger.changes[keys.below(parent.reports_to, parent_id)] = None
+            ledger.drop(parent_id)
         ledger.changes[key] = None
     return bool(groups)

@@ -43,10 +43,11 @@ class Metrics:
 
     def on_commit(self, commit: Commit, seconds: float) -> None:
         outbox = commit.outbox
+        roll_ups = sum(record.rolled_up for record in outbox.upward)
         _add(self._results, {"counted": commit.counted, "duplicate": commit.duplicates, "pending": commit.pendings})
         _add(self._outcomes, collections.Counter(outbox.verdicts))
         _add(self._rejects, outbox.codes)
-        _add(self._routed, {"forward": sum(map(len, outbox.forwards.values())), "roll_up": len(outbox.roll_ups)})
+        _add(self._routed, {"forward": sum(map(len, outbox.forwards.values())), "roll_up": roll_ups})
         self._summaries.inc(len(outbox.summaries))
         self._commits.observe(seconds)
         self._monitor.count(commit.counted + commit.duplicates + commit.pendings)

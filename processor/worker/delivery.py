@@ -2,21 +2,14 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from processor.kafka.batches import Fetched, Slice
-from processor.messages.decoding import Decoded
 from processor.messages.records import Incoming
+from processor.state.batches import Batch
 from processor.worker.shared import Shared
 from processor.worker.work import Work
-
-
-class Batch(NamedTuple):
-    records: Sequence[Incoming]
-    parent_ids: list[str]
-    messages: list[Decoded]
 
 
 class Gate:
@@ -44,6 +37,13 @@ class Reader(ABC):
     def advance(self, part: Slice, fetched: Fetched) -> None:
         """Note in the position that the slice is folded."""
 
+    def advance_into(self, part: Slice, batch: Batch, fetched: Fetched) -> None:
+        """Note that the slice is folded only as far as its batch says."""
+        self.advance(Slice([], 0, batch.records[batch.folded].offset or 0), fetched)
+
+    def slices(self, fetched: Fetched) -> Iterator[Slice]:
+        return fetched.slices()
+
     async def _deliver(self, fetched: Fetched, gate: Gate) -> None:
         # The agent serves every shard, so it never waits: what it cannot fold yet is handed to it again.
         delivery = Delivery(self, fetched, gate)
@@ -65,7 +65,7 @@ class Delivery:
         self._reader = reader
         self._fetched = fetched
         self._gate = gate
-        self._slices = fetched.slices()
+        self._slices = reader.slices(fetched)
         self._part: Slice | None = None
         self._batch: Batch | None = None
 
@@ -97,7 +97,9 @@ class Delivery:
 
     def fold(self, batch: Batch) -> bool:
         """False if the ledger needs another turn for it."""
-        return self._reader.work.ledger.fold(*batch)
+        if not (is_whole := batch.fold_into(self._reader.work.ledger)) and self._part:
+            self._reader.advance_into(self._part, batch, self._fetched)
+        return is_whole
 
     def advance(self, part: Slice) -> None:
         self._part = self._batch = None

@@ -22,11 +22,23 @@ class Note(msgspec.Struct):
     """What a shard tells the others, as the metadata of its offsets."""
 
     homes: int
-    hops: int
     commits: int
     topic_id: str | None = None  # Of the topic that the offset is in.
     lacks_forwards: bool = False
     terms: dict[str, str] = {}  # Its leader's topics and rules, on the routing topic alone.
+    deep: tuple[int, ...] = ()  # As in the position.
+    has_told: bool = False  # Its parents have told the levels above how they stand. Under format 1 they never have.
+
+    @classmethod
+    def of(cls, position: Position) -> "Note":
+        note = cls(position.homes, position.commits, position.input_id, position.lacks_forwards)
+        note.deep, note.has_told = position.deep, position.retell_from is None
+        return note
+
+    def sent_beyond(self, trips: int, commits: int) -> bool:
+        """Whether it may have sent a record on more than so many trips, after that commit."""
+        entry = trips.bit_length() - 1
+        return entry < len(self.deep) and self.deep[entry] > commits
 
 
 def note_of(offset: GroupOffset) -> Note | None:
@@ -111,7 +123,7 @@ class Group:
             return
         offsets = {}
         for shard, position in positions.items():
-            note = Note(position.homes, position.hops, position.commits, position.input_id, position.lacks_forwards)
+            note = Note.of(position)
             routing_note = msgspec.structs.replace(note, topic_id=position.routing_id, terms=self.terms)
             offsets[Partition(self._settings.input_topic, shard)] = _noted(position.input_offset, note)
             offsets[Partition(self._settings.routing_topic, shard)] = _noted(position.routing_offset, routing_note)

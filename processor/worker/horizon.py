@@ -1,23 +1,25 @@
-"""The time up to which deadlines may fire: every record sent before it, and its roll-ups, has been committed.
+"""The time up to which deadlines may fire: every record sent before it, and all that it set off, has been committed.
 
 To move it to now: sample the input's ends, and wait for the group's offsets to reach them. Then do the same for
-the routing topic, once for each trip that a forward or a chain of roll-ups can make. This never times out.
+the routing topic, and again for as long as a chain of records that began before is still climbing. Records that keep
+coming do not prolong that: after n trips, only one that has made more than n can belong to such a chain.
 """
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable
+from itertools import count
 
 from processor.kafka.cluster import Cluster, Partition
 from processor.kafka.tasks import now_ms, persist
 from processor.settings import Settings
-from processor.worker.group import Group, note_of
+from processor.worker.group import Group, Note, note_of
 from processor.worker.topics import Topics
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.05
 _GRACE_MS = 250  # For a result that is stamped but still on its way to the broker.
 _WORTH_A_WARNING_SECONDS = 30
 
@@ -44,25 +46,28 @@ class Horizon:
     async def _catch_up(self) -> None:
         inputs = [Partition(self._settings.input_topic, n) for n in range(await self._topics.input_partitions())]
         routes = [Partition(self._settings.routing_topic, n) for n in range(await self._group.homes())]
-        hops = await self._reach(await self._cluster.ends(inputs))
-        reached, trips = None, 0
-        while trips < hops and (ends := await self._cluster.ends(routes)) != reached:
-            hops = max(hops, await self._reach(ends))
-            reached, trips = ends, trips + 1
+        before = await self._reach(await self._cluster.ends(inputs))
+        for trips in count(1):
+            after = await self._reach(await self._cluster.ends(routes))
+            if not any(note.sent_beyond(trips, before[shard].commits) for shard, note in after.items()):
+                return
+            before = after
 
-    async def _reach(self, ends: dict[Partition, int]) -> int:
-        """Wait for the group, and return the longest way through the routing topic that these shards know of."""
+    async def _reach(self, ends: dict[Partition, int]) -> dict[int, Note]:
+        """Wait for the group, and return each of these shards' notes."""
         pause = 0.01
         while True:
             offsets = await self._group.offsets(ends)
-            notes = {partition: note for partition, offset in offsets.items() if (note := note_of(offset))}
+            notes = {
+                partition: note for partition, offset in offsets.items() if (note := note_of(offset)) and note.has_told
+            }
             self.held_by = {
                 partition: end - offsets[partition].offset if partition in notes else end
                 for partition, end in ends.items()
                 if partition not in notes or offsets[partition].offset < end
             }
             if not self.held_by:
-                return max(note.hops for note in notes.values())
+                return {partition.number: note for partition, note in notes.items()}
             if self.waiting_since and time.monotonic() - self.waiting_since > _WORTH_A_WARNING_SECONDS:
                 log.warning("Deadlines wait for unread records on %s.", ", ".join(map(str, self.held_by)))
             await asyncio.sleep(pause)

@@ -11,8 +11,9 @@ from processor.kafka.errors import LostTail, OutOfRange, Recreated, Setback
 from processor.kafka.protocol import NO_EPOCH
 from processor.kafka.tasks import now_ms, persist, wait_for
 from processor.messages.decoding import decode
-from processor.messages.records import Incoming
-from processor.worker.delivery import Batch, Gate, Reader
+from processor.messages.records import Incoming, as_read
+from processor.state.batches import Batch
+from processor.worker.delivery import Gate, Reader
 from processor.worker.losses import Gap, find_gap, skip_or_stop
 from processor.worker.shared import Shared
 from processor.worker.work import Work
@@ -108,11 +109,12 @@ class InputIntake(Intake):
             position.first_forward, position.forwarded, position.taken = None, {}, {}
 
     def decode(self, records: list[Incoming]) -> Batch:
+        records = as_read(records, self._shard, now_ms(), never_late=self._shared.policy.hold_deadlines)
         return Batch(records, *decode(records))
 
     def advance(self, part: Slice, fetched: Fetched) -> None:
         # The earlier of two stamps, and none from the future, so that one fast clock does not speak for the partition.
-        if part.records and (at_ms := min(part.records[0].timestamp, part.records[-1].timestamp)) <= now_ms():
+        if part.records and (at_ms := min(part.records[end].timestamp or 0 for end in (0, -1))) <= now_ms():
             self.time_ms = at_ms
         super().advance(part, fetched)
 

@@ -205,7 +205,7 @@ class Leader:
         return offset
 
     def _sweep(self) -> bool:
-        if self._horizon_ms and sweeps.sweep(self.ledger, self._horizon_ms, self._shared.retention):
+        if sweeps.sweep(self.ledger, self._horizon_ms, self._shared.retention):
             return True
         # Spent, so that an old horizon does not fire a deadline that arrives overdue later on.
         self._horizon_ms = 0

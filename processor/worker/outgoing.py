@@ -35,12 +35,12 @@ def records_of(commit: Commit, shard: int, settings: Settings, cluster: Cluster)
         topic = settings.rejects_topic
         records[Partition(topic, shard % cluster.known_partitions(topic))] = outbox.rejects
 
-    roll_ups = defaultdict(list)
-    if outbox.roll_ups:
-        above = partitions_of([record.key or b"" for record in outbox.roll_ups], homes)
-        for record, home in zip(outbox.roll_ups, above, strict=True):
-            roll_ups[home].append(record)
-    for key, routed in ((FORWARDS, outbox.forwards), (None, roll_ups)):
+    notices = defaultdict(list, {home: [*outbox.for_all] for home in range(homes) if outbox.for_all})
+    if outbox.upward:
+        above = partitions_of([record.key or b"" for record in outbox.upward], homes)
+        for record, home in zip(outbox.upward, above, strict=True):
+            notices[home].append(record)
+    for key, routed in ((FORWARDS, outbox.forwards), (None, notices)):
         for home, carried in routed.items():
             partition = Partition(settings.routing_topic, home)
             parcels = zip(repeat(key), formats.parcels(carried), repeat(_NO_HEADERS))

@@ -5,22 +5,27 @@ its forwards from their input partitions: from the last that it took, to the las
 """
 
 import logging
+from collections.abc import Iterator
 from contextlib import aclosing
+from typing import cast
 
 import msgspec
 
 from processor.kafka.batches import Fetched, Slice
 from processor.kafka.cluster import Partition
 from processor.kafka.errors import OutOfRange, Recreated
-from processor.messages.decoding import decode, decode_routed
+from processor.kafka.tasks import now_ms
+from processor.messages.decoding import decode
 from processor.messages.partitioning import partitions_of
-from processor.messages.records import Incoming, Record
+from processor.messages.records import Incoming, Record, as_read
 from processor.messages.refusals import Code, Refusal
+from processor.messages.routed import decode_routed
 from processor.state import formats
+from processor.state.batches import Batch
 from processor.state.outbox import Outbox
 from processor.state.position import Position
 from processor.worker.changelog import Changelog
-from processor.worker.delivery import Batch, Gate, Reader
+from processor.worker.delivery import Gate, Reader
 from processor.worker.intake import AfterInput, InputIntake, Intake, Place
 from processor.worker.losses import Gap, find_gap, skip_or_stop
 from processor.worker.outgoing import FORWARDS
@@ -42,9 +47,7 @@ class RoutingIntake(Intake):
     def __init__(self, shared: Shared, own_input: InputIntake, partition: Partition) -> None:
         super().__init__(shared, own_input.work, partition)
         self._input = own_input
-        # Of the slice that is being folded. They count once it is, since a commit may come in between.
-        self._taken: dict[int, int] = {}
-        self._strays: list[Incoming] = []
+        self._batch: Batch | None = None  # Of the parcel at hand. None if that record is no parcel.
 
     @property
     def place(self) -> Place:
@@ -53,41 +56,61 @@ class RoutingIntake(Intake):
 
     def _move_to(self, place: Place) -> None:
         position = self.work.ledger.position
+        if place.offset != position.routing_offset:
+            position.routing_skip = 0
         position.routing_offset, position.routing_id, position.routing_epoch = place
 
     def _gate(self) -> Gate:
         return AfterInput(self._input)
 
+    def slices(self, fetched: Fetched) -> Iterator[Slice]:
+        """One parcel each."""
+        for part in fetched.slices():
+            for parcel in part.records[:-1]:
+                yield Slice([parcel], len(parcel.value or b""), (parcel.offset or 0) + 1)
+            last = part.records[-1:]
+            yield Slice(last, sum(len(parcel.value or b"") for parcel in last), part.next_offset)
+
     def decode(self, records: list[Incoming]) -> Batch:
-        position, routed = self.work.ledger.position, []
-        for record in records:
+        position, self._batch = self.work.ledger.position, None
+        for parcel in records:
             try:
-                parcel = formats.decode_parcel(record.value or b"")
+                routed = formats.decode_parcel(parcel.value or b"")
             except (msgspec.DecodeError, ValueError, RecursionError):
-                self._strays.append(record)
                 continue
-            if record.key == FORWARDS and parcel and (source := parcel[-1].partition) is not None:
-                if (record.offset or 0) < position.repeats_until:
-                    parcel = [each for each in parcel if (each.offset or 0) >= position.taken.get(source, 0)]
-                if parcel:
-                    self._taken[source] = (parcel[-1].offset or 0) + 1
-            routed += parcel
-        return _batch_of(routed)
+            batch = self._batch = _batch_of(routed)
+            if parcel.offset == position.routing_offset:
+                batch.folded = position.routing_skip
+            if parcel.key == FORWARDS and (parcel.offset or 0) < position.repeats_until:
+                repeats = sum((each.offset or 0) < position.taken.get(each.partition or 0, 0) for each in routed)
+                batch.folded = max(batch.folded, repeats)
+        return self._batch or _batch_of([])
 
     def advance(self, part: Slice, fetched: Fetched) -> None:
-        ledger = self.work.ledger
-        for record in self._strays:
+        self._note_taken(part)
+        for stray in part.records if self._batch is None else ():
             refusal = Refusal(Code.MALFORMED, "only workers may write to the routing topic; send to the input")
-            ledger.outbox.refuse(record, refusal, self.partition.topic)
-        ledger.position.taken = ledger.position.taken | self._taken
-        self._taken, self._strays = {}, []
+            self.work.ledger.outbox.refuse(stray, refusal, self.partition.topic)
         super().advance(part, fetched)
+
+    def advance_into(self, part: Slice, batch: Batch, fetched: Fetched) -> None:
+        self._note_taken(part)
+        super().advance(Slice([], 0, part.records[0].offset or 0), fetched)
+        self.work.ledger.position.routing_skip = batch.folded
+
+    def _note_taken(self, part: Slice) -> None:
+        if self._batch and self._batch.folded and part.records[0].key == FORWARDS:
+            last, position = cast(Record, self._batch.records[self._batch.folded - 1]), self.work.ledger.position
+            source, taken = last.partition or 0, position.taken
+            is_repeat = (part.records[0].offset or 0) < position.repeats_until
+            position.taken = taken | {source: max((last.offset or 0) + 1, taken.get(source, 0) if is_repeat else 0)}
 
     def _accept(self, gap: Gap) -> None:
         ledger = self.work.ledger
         self._require_notes(ledger.position, gap.cause)
         log.error("Recovering forwards and roll-ups: %s.", gap.cause, extra={"partition": self._shard})
-        ledger.position.lacks_forwards = True
+        ledger.position.lacks_forwards, ledger.position.routing_skip = True, 0
+        ledger.recover_routing()
 
     def _require_notes(self, position: Position, cause: str) -> None:
         if position.outputs is None:
@@ -149,7 +172,7 @@ class _LostForwards(Reader):
             record for record, name, home in zip(records, names, homes, strict=True) if name and home == self._shard
         ]
         theirs = Outbox(*self._source)  # As that shard forwarded them, with their own times and places.
-        theirs.forward(ours, self._shard)
+        theirs.forward(as_read(ours, self._source.number, now_ms()), self._shard)
         return _batch_of(theirs.forwards[self._shard])
 
     def advance(self, part: Slice, fetched: Fetched) -> None:

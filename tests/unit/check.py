@@ -30,9 +30,7 @@ class Check(Shard):
             else:
                 messages = map(result, step.split()) if isinstance(step, str) else [step]
                 self.send(*({"parent_id": parent, **message} for message in messages))
-            while roll_ups := self.take_roll_ups():
-                self.fold(roll_ups)
-                self.commit()
+                self.advance(self.clock_ms)
 
     def verdicts(self, parent="p"):
         return [outcome["outcome"] for outcome in self.outcomes if outcome["parent_id"] == parent]

@@ -20,6 +20,7 @@ _WRONG_TERMS = [
     *({"children": names} for names in ([], ["c0", "stranger"], ["stranger", "other", "third"], [""])),
     *({"reports_to": name} for name in ("top", "a", 7, "")),
     {"expeted": 3},
+    {"deadline": "0001-01-01T00:00:00Z"},
     {"thresholdPercentage": 50},
 ]
 _NOT_MESSAGES = ["", "{", "[]", "{}", '{"type": "other"}', '{"child_id": "c0", "status": "skipped"}']
@@ -38,9 +39,9 @@ def seeded(seed):
 class _Story:
     """What a parent's producers mean to say."""
 
-    def __init__(self, rng, name):
-        self.rng, self.name = rng, name
-        below = _NAMES[:3] if name == "file" else ["file", "7"] if name == "top" else []
+    def __init__(self, rng, name, levels):
+        self.rng, self.name, self.levels = rng, name, levels
+        below = {"file": _NAMES[:3], "top": ["file", "7"]}.get(name, []) if levels else []
         size = len(below) or rng.choice([0, 1, 2, 3, 3, 4, 5, 8, 12, 20] * 2 + [130])
         naming = rng.choice([None, None, "children"] + ([] if below else ["numbered_from"]))
         first = rng.randrange(2)
@@ -103,17 +104,18 @@ class _Story:
         terms = {term: value for term, value in terms.items() if rng.random() < chance}
         if "children" in terms and rng.random() < 0.3:
             terms["children"] = [*rng.choice([terms["children"], []]), "stranger"]
-        return terms | (rng.choice(_WRONG_TERMS) if chance and rng.random() < 0.15 else {})
+        terms |= rng.choice(_WRONG_TERMS) if chance and rng.random() < 0.15 else {}
+        return {term: value for term, value in terms.items() if self.levels or term != "reports_to"}
 
 
-def random_log(rng):
-    """Rounds of (records, the clock afterwards). A record is (key, value, timestamp)."""
-    stories = [_Story(rng, name) for name in rng.sample(_NAMES, rng.randint(2, len(_NAMES)))]
+def random_log(rng, levels=True):
+    """Rounds of (records, the clock afterwards). A record is (key, value, timestamp), in order of time."""
+    stories = [_Story(rng, name, levels) for name in rng.sample(_NAMES, rng.randint(2, len(_NAMES)))]
     now_ms = START_MS
     for _ in range(rng.randint(2, 8)):
         records = []
         for story in rng.choices(stories, [2 + min(len(s.unsent), 10) for s in stories], k=rng.randint(1, 40)):
-            at_ms = now_ms + rng.randint(0, 4) * TICK_MS
+            now_ms = at_ms = now_ms + (rng.random() < 0.2) * TICK_MS
             stated = 7 if story.name == "7" else story.name
             quoted = json.dumps(story.name, ensure_ascii=False)
             addresses = [(story.name, None), (None, stated), ("other", stated), (quoted, None)]

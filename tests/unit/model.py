@@ -1,6 +1,7 @@
 """A naive model of the documented rules. It imports nothing from the product, and keeps no counters.
 
 Each message works on a deep copy of its parent, which replaces the parent unless the message is refused.
+Records come in order of time, and all that one sets off happens before the next: there are no workers to be down.
 Times are milliseconds. Messages are parsed JSON, with Fractions for decimals.
 """
 
@@ -33,6 +34,7 @@ CODES = (
     "too_large malformed conflicting_registration conflicting_result late expected_unknown unknown_child surplus_child"
 )
 DAY = 86_400_000
+YEAR_2000 = 946_684_800_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -97,6 +99,7 @@ def read_terms(message, parent_id, now):
         need(not pair <= terms.keys())
     if "deadline" in terms:
         terms["deadline"] = (datetime.fromisoformat(terms["deadline"]) - EPOCH) // timedelta(milliseconds=1)
+        need(terms["deadline"] >= YEAR_2000)
     if "timeout_seconds" in terms:
         terms["timeout_seconds"] = now + round(terms["timeout_seconds"] * 1000)
     if "reports_to" in terms:
@@ -123,7 +126,7 @@ def read_entries(message):
     return entries
 
 
-@dataclass
+@dataclass(eq=False)
 class Parent:
     id: str
     default_deadline: int | None
@@ -135,6 +138,8 @@ class Parent:
     note: str | None = None
     outcome: dict | None = None
     decided_at: int | None = None
+    link: tuple | None = None  # The time and the source of the record that set reports_to.
+    known_at: int = 0  # The level above cannot count its outcome before this time.
     closed_by: str | None = None
     retained_from: int | None = None
     forgotten: bool = False
@@ -213,7 +218,7 @@ class Parent:
 
 
 class Model:
-    """Appends to `outcomes`, `summaries`, `rejects` and `roll_ups`. The caller delivers the roll-ups.
+    """Appends to `outcomes`, `summaries` and `rejects`.
 
     `reached` notes which rules a log has used, so that a test can tell whether its logs are varied enough.
     """
@@ -227,6 +232,7 @@ class Model:
         self.reached = set()
 
     def send(self, key, value, now, source):
+        self.pass_time(now)
         try:
             try:
                 message = json.loads(value, parse_float=Fraction)
@@ -240,6 +246,7 @@ class Model:
             self.apply(parent_id, message, now, source)
         except Refused as refusal:
             self.rejects.append((source, str(refusal)))
+        self.pass_time(now)
 
     def deliver(self, child):
         """Counts a decided parent as a child of the one above."""
@@ -249,24 +256,60 @@ class Model:
             message |= {"status": "failure", "reason": outcome["reason"]}
         errors = outcome["outcome"] == WITH_ERRORS
         try:
-            self.apply(child.terms["reports_to"], message, child.decided_at, outcome["source"], errors)
+            self.apply(
+                child.terms["reports_to"], message, max(child.decided_at, child.known_at), outcome["source"], errors
+            )
             self.reached.add(f"roll-up of {outcome['outcome']}")
         except Refused as refusal:
             self.rejects.append((outcome["source"], str(refusal)))
             self.reached.add("refused roll-up")
 
-    def overdue(self, now):
-        due = [p for p in self.parents.values() if not p.closed_by and p.deadline is not None and p.deadline < now]
-        return sorted(due, key=lambda parent: (parent.deadline, parent.id))
+    def below(self, parent):
+        return [each for each in self.parents.values() if each.terms.get("reports_to") == parent.id]
 
-    def expire(self, parent):
-        self.close(parent, "deadline", parent.deadline, None)
+    def height(self, parent):
+        return 1 + max(map(self.height, self.below(parent)), default=0)
 
-    def advance(self, now, order):
-        """Fires deadlines and ends retention. Parents overdue at once may fire in any order, so the caller gives it."""
+    def waits(self, parent):
+        """A deadline from the setting waits for every deadline below."""
+        is_timed = (not each.closed_by and each.deadline is not None for each in self.below(parent))
+        return not parent.closed_by and "deadline" not in parent.terms and any(is_timed)
+
+    def keep_waiting(self, parent, now):
+        if parent and parent.default_deadline is not None and parent.default_deadline < now and not parent.closed_by:
+            parent.default_deadline = now
+            self.reached.add("default deadline waits")
+
+    def pass_time(self, now):
+        """Fires the deadlines before now, one by one: by time, and from the bottom up."""
+        while True:
+            while self.roll_ups:
+                self.deliver(self.roll_ups.pop(0))
+            self.cut_cycles()
+            due = [p for p in self.parents.values() if not p.closed_by and p.deadline is not None and p.deadline < now]
+            if not (due := [parent for parent in due if not self.waits(parent)]):
+                return
+            parent = min(due, key=self.firing_order)
+            self.close(parent, "deadline", parent.deadline, None)
+
+    def firing_order(self, parent):
+        return parent.deadline, self.height(parent), parent.id
+
+    def cut_cycles(self):
+        for parent in self.parents.values():
+            path = [parent]
+            while (above := self.parents.get(path[-1].terms.get("reports_to"))) and above not in path:
+                path.append(above)
+            if above is parent:
+                newest = max(path, key=lambda each: (each.link[0], each.id))
+                del newest.terms["reports_to"]
+                self.rejects.append((newest.link[1], "conflicting_registration"))
+                self.reached.add("cycle")
+
+    def advance(self, now):
+        """Fires deadlines and ends retention."""
         self.clock = now
-        for parent in sorted(self.overdue(now), key=lambda parent: order.index(parent.id)):
-            self.expire(parent)
+        self.pass_time(now)
         for parent in [parent for parent in self.parents.values() if parent.closed_by]:
             parent.forgotten = parent.retained_from + self.retention < now
             if parent.retained_from + self.parent_retention < now:
@@ -287,6 +330,8 @@ class Model:
         terms = read_terms(message, parent_id, now)
 
         known = self.parents.get(parent_id)
+        if known and "deadline" not in known.terms:
+            self.keep_waiting(known, now)
         parent = copy.deepcopy(known) or Parent(parent_id, None if self.timeout is None else now + self.timeout)
         refused = self.set_terms(parent, dict(terms), now)
         for entry in entries:
@@ -310,9 +355,13 @@ class Model:
 
         self.parents[parent_id] = parent
         self.reached |= {kind, *terms}
-        if parent.outcome and "reports_to" in parent.terms and "reports_to" not in known.terms:
-            self.roll_ups.append(parent)
-            self.reached.add("reports_to after the outcome")
+        if parent.deadline is not None and parent.deadline < now and parent.deadline != (known and known.deadline):
+            parent.known_at = now
+        if "reports_to" in parent.terms and not (known and "reports_to" in known.terms):
+            parent.link, parent.known_at = (now, source), now
+            if parent.outcome:
+                self.roll_ups.append(parent)
+                self.reached.add("reports_to after the outcome")
         if parent.closed_by:
             return
         if kind == "cancel" and not parent.over(now):
@@ -388,6 +437,9 @@ class Model:
         elif closed_by == "deadline" and verdict[0] != FAILED:
             verdict = WITH_ERRORS, "deadline"
         self.decide(parent, *verdict, now, source)
+        if parent.deadline is not None:
+            above = self.parents.get(parent.terms.get("reports_to"))
+            self.keep_waiting(above if above and self.waits(above) else None, max(now, parent.known_at))
         parent.closed_by, parent.retained_from = closed_by, self.clock
         missing = parent.missing()
         missing = missing and missing[: 0 if parent.rest else 100]

@@ -4,10 +4,12 @@ import json
 import shutil
 from fractions import Fraction
 
-from processor.messages.decoding import decode, decode_routed
+from processor.messages.decoding import decode
 from processor.messages.records import Record, headers_bytes
+from processor.messages.routed import decode_routed
 from processor.rules import Policy
 from processor.state import formats, keys, sweeps
+from processor.state.batches import Batch
 from processor.state.ledger import Ledger
 from processor.state.memory import Memory
 from processor.state.position import Position
@@ -28,7 +30,7 @@ class Shard:
     def __init__(self, directory, policy=None, retention=RETENTION, memory=None, changelog=()):
         self.directory, self.retention = directory, retention
         self.policy, self.memory = policy or Policy(), memory or Memory(256)
-        self.clock_ms = self.offset = self.largest_record_bytes = 0
+        self.clock_ms, self.offset, self.largest_record_bytes = 1, 0, 0
         self.changelog = dict(changelog)  # Compacted: the last value of each key, and no tombstones.
         self.outcomes, self.summaries, self.rejects, self.parcels = [], [], [], []
         self.store = None
@@ -53,16 +55,20 @@ class Shard:
         self.sealed = None
 
     def send(self, *messages):
-        """Folds and commits messages, stamped with the clock."""
+        """Folds and commits messages, stamped with the clock. No deadline fires, but what else waited is applied."""
         values = [json.dumps(message).encode() for message in messages]
         self.fold([Record(None, value, self.clock_ms, at, 0) for at, value in enumerate(values, self.offset)])
         self.offset += len(values)
         self.commit()
+        while due := [key for key, _ in self.store.scan(keys.WAKE) if keys.time_of(key) < self.clock_ms]:
+            self.ledger.begin_step()
+            self.ledger.wake(keys.parent_of(due[0]), self.clock_ms)
+            self.commit()
 
     def fold(self, records):
         """Returns how often the ledger asked to be called again."""
-        decoded, waits = (decode_routed if records[0].hops else decode)(records), 0
-        while not self.ledger.fold(records, *decoded):
+        batch, waits = Batch(records, *(decode_routed if records[0].hops else decode)(records)), 0
+        while not batch.fold_into(self.ledger):
             waits += 1
         return waits
 
@@ -76,7 +82,7 @@ class Shard:
         self.outcomes += [exact(value) for _, value in commit.outbox.outcomes]
         self.summaries += [exact(value) for _, value in commit.outbox.summaries]
         self.rejects += commit.outbox.rejects
-        self.parcels += formats.parcels(commit.outbox.roll_ups) if commit.outbox.roll_ups else ()
+        self.parcels += formats.parcels(routed) if (routed := commit.outbox.for_all + commit.outbox.upward) else ()
         pairs = [*commit.outbox.outcomes, *commit.outbox.summaries, *commit.changes.items()]
         for key, value, headers in [*((*pair, []) for pair in pairs), *commit.outbox.rejects]:
             size = len(key or b"") + len(value or b"") + headers_bytes(headers)
@@ -93,19 +99,30 @@ class Shard:
         self.seal()
         self.apply()
 
-    def take_roll_ups(self):
+    def take_routed(self):
         parcels, self.parcels = self.parcels, []
         return [record for parcel in parcels for record in formats.decode_parcel(parcel)]
 
-    def advance(self, now_ms, between=lambda: None):
-        """Sweeps until nothing is due, and calls `between` after each step."""
+    def deliver(self, fold=None):
+        """Commits, and folds what comes back through the routing topic until nothing does."""
+        self.commit()
+        while routed := self.take_routed():
+            (fold or self.fold)(routed)
+            self.commit()
+
+    def advance(self, now_ms, between=lambda: None, fold=None):
+        """Moves the horizon: sweeps until nothing is due, and calls `between` after each step."""
         self.clock_ms = now_ms
         self.apply()
         while True:
+            if self.parcels or self.ledger.outbox.upward:
+                self.deliver(fold)
+            is_retelling = self.ledger.position.retell_from is not None
             sweeps.sweep(self.ledger, now_ms, self.retention)
             self.commit()
             between()
-            if all(due_ms >= now_ms for due_ms in sweeps.due_times_ms(self.store, self.retention)):
+            due_times_ms = sweeps.due_times_ms(self.store, self.retention)
+            if not (is_retelling or self.parcels or any(due_ms < now_ms for due_ms in due_times_ms)):
                 return
 
     def stored_keys(self):

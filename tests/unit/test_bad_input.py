@@ -197,8 +197,8 @@ def fuzz(rng, check):
         check.commit()
         places = [dict(headers)["threshold.reject.offset"] for _, _, headers in check.rejects]
         assert len(places) == len(set(places))
-        yield from check.reject_codes()
         check.play((now_ms - check.clock_ms) / 1000)
+        yield from check.reject_codes()
     for output, read in ((simulator.outcomes, decode_outcome), (simulator.summaries, decode_summary)):
         assert [read(encode_output(each)).id for each in output] == [each.id for each in output]
     assert all(encode_output(simulator.standing(parent_id)) for parent_id in simulator.parents)

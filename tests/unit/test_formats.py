@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from processor.messages.records import Record
-from processor.state import formats, keys
+from processor.state import formats, keys, retelling, sweeps
 from tests.unit.check import FAILED, PASSED, WITH_ERRORS, Check, register, result
 from tests.unit.logs import START_MS
 from tests.unit.model import instant
@@ -21,6 +21,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 CURRENT = FIXTURES / f"format-{formats.VERSION}.json"
 DAY = 86_400
 WRITTEN_MS = START_MS + 15 * DAY * 1000
+KINDS = {1: b"!psodbcf", 2: b"!psodbcfmhjuew"}
 FORWARD = Record(b"far", b'{"type":"cancel"}', START_MS, 41, 3, 1, [("trace", b"\xff"), ("empty", None)])
 
 
@@ -35,10 +36,15 @@ def sample():
         failed = [{"child_id": n, "reason": f"R{n}"} for n in range(33)]
         check.play({"type": "results", "failed": failed, "succeeded": list(range(33, 68))}, "x+", parent="large")
         check.play(register(2, 50, reports_to="top"), "a- b+", parent="below")
+        check.play(register(1, deadline=instant(WRITTEN_MS + 60_000), metadata={"k": "v" * 200}), parent="above")
+        check.play(register(1, deadline=instant(WRITTEN_MS + 60_000), reports_to="above"), parent="under")
+        check.fold([Record(b"under", json.dumps(result("late+")).encode(), WRITTEN_MS + 60_001, 99, 0)])
+        check.fold([Record(b"waits", b'{"type":"cancel"}', WRITTEN_MS + 1, 100, 0)])
+        check.deliver()
         check.send(
             *({"parent_id": "last", **each} for each in (register(2, 50, reports_to="top"), result("a-"), result("b+")))
         )
-        [parcel] = formats.parcels([FORWARD, *check.take_roll_ups()])
+        [parcel] = formats.parcels([FORWARD, *check.take_routed()])
         return {
             "changelog": {key.hex(): check.changelog[key].hex() for key in sorted(check.changelog)},
             "routing": parcel.hex(),
@@ -50,15 +56,16 @@ def pick(output, *names):
 
 
 @pytest.mark.parametrize("version", [*range(1, formats.VERSION + 1), "fresh"])
-def test_a_stored_format_opens_whole_and_runs_on(tmp_path, version):
+def test_a_stored_format_opens_whole_and_runs_on(tmp_path, monkeypatch, version):
+    monkeypatch.setattr("time.time_ns", lambda: WRITTEN_MS * 10**6)
     fixture = sample() if version == "fresh" else json.loads((FIXTURES / f"format-{version}.json").read_text())
     changelog = {bytes.fromhex(key): bytes.fromhex(value) for key, value in fixture["changelog"].items()}
-    assert {key[:1] for key in changelog} == {bytes([kind]) for kind in b"!psodbcf"}
+    assert {key[:1] for key in changelog} == {bytes([kind]) for kind in KINDS.get(version, KINDS[formats.VERSION])}
     with Check(tmp_path / "db", changelog=changelog) as check:
         check.clock_ms = WRITTEN_MS
-        assert check.store.position().open_parents == 3
+        assert check.store.position().open_parents == (3 if version == 1 else 5)
         routed = formats.decode_parcel(bytes.fromhex(fixture["routing"]))
-        assert (routed[0], routed[1].with_errors) == (FORWARD, True)
+        assert (routed[0], [each.with_errors for each in routed if each.rolled_up]) == (FORWARD, [True])
         check.fold(routed)
         check.play("a+", parent="forgotten")
         check.play("z- z+", parent="resolved")
@@ -66,10 +73,15 @@ def test_a_stored_format_opens_whole_and_runs_on(tmp_path, version):
         check.play("0- 40+ x+ 5+ 68+ y+ z+ u+ v+", 61, parent="large")
         check.play(register(3), parent="top")
 
-        assert check.reject_codes() == ["late", "conflicting_result", "conflicting_registration", "conflicting_result"]
-        verdicts = {outcome["parent_id"]: outcome["outcome"] for outcome in check.outcomes}
-        assert verdicts == {"far": FAILED, "numbered": PASSED, "large": WITH_ERRORS, "top": WITH_ERRORS}
-        large = check.summaries[1]
+        codes = ["late", "conflicting_result", "conflicting_registration", "conflicting_result"]
+        verdicts = {"far": FAILED, "numbered": PASSED, "large": WITH_ERRORS, "top": WITH_ERRORS}
+        summaries = {summary["parent_id"]: summary for summary in check.summaries}
+        if version != 1:
+            codes, verdicts = [*codes, "late"], verdicts | dict.fromkeys(["above", "under", "waits"], FAILED)
+            assert pick(summaries["above"], "failed", "metadata") == [1, {"k": "v" * 200}]
+        assert check.reject_codes() == codes
+        assert {outcome["parent_id"]: outcome["outcome"] for outcome in check.outcomes} == verdicts
+        large = summaries["large"]
         assert pick(large, "required", "succeeded", "failed", "missing_children") == [41, 41, 33, ["69"]]
         assert pick(large, "threshold_percentage", "metadata") == [Fraction("50.5"), {"k": Fraction("1.5")}]
         assert large["failed_children"][32] == {"child_id": "32", "reason": "R32"}
@@ -77,6 +89,24 @@ def test_a_stored_format_opens_whole_and_runs_on(tmp_path, version):
 
         check.play("2+", 401 * DAY, parent="numbered")
         assert check.stored_keys() == set()
+
+
+def test_a_tree_of_format_1_gets_its_deadlines_from_the_bottom_up_whenever_the_migration_is_cut_short(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(retelling, "PARENTS_PER_STEP", 1)
+    fixture = json.loads((FIXTURES / "format-1.json").read_text())
+    changelog = {bytes.fromhex(key): bytes.fromhex(value) for key, value in fixture["changelog"].items()}
+    with Check(tmp_path / "db", changelog=changelog) as check:
+        check.clock_ms = WRITTEN_MS
+        terms = register(3, min_successes=1, decide="when_complete", deadline=instant(WRITTEN_MS + 60_000))
+        check.send({"parent_id": "top", **terms})  # With the deadline of "large".
+        while sweeps.sweep(check.ledger, 0, check.retention):
+            check.commit()
+            check.restart(wipe=True)
+        check.advance(WRITTEN_MS + 61_000)
+        assert (check.store.position().version, check.rejects) == (formats.VERSION, [])
+        assert pick(check.summaries[-1], "parent_id", "succeeded", "failed") == ["top", 1, 1]
 
 
 def test_a_newer_format_is_refused_with_the_way_out(tmp_path):

@@ -68,6 +68,8 @@ async def test_a_forward_does_not_overtake_an_earlier_cancel(kafka, tmp_path):
         await until(lambda: shards[0].leader and shards[0].leader.lag()[ROUTING.topic])
         kafka.readable.clear()
         await drained(kafka, shards)
+        shards[0].leader.sweep_until(now_ms() + 1)
+        await until(kafka.outcomes)
     assert verdicts(kafka.outcomes()) == [(P, "FAILED", "cancelled")]
 
 

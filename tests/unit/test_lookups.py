@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from processor.messages.lookups import ChildrenQuery, ParentsQuery
 from processor.messages.records import Record
 from processor.messages.text import duration
-from processor.rules import tally
 from processor.state import lookups, sweeps
 from tests.unit.shard import DAY_MS, Shard
 
@@ -168,7 +167,7 @@ def test_pages_through_a_large_cold_parent(shard, naming, spent):
 
 
 def test_numbers_beyond_one_window(shard, monkeypatch):
-    monkeypatch.setattr(tally, "STEPS_PER_WINDOW", 2)
+    monkeypatch.setattr("processor.state.missing.STEPS_PER_WINDOW", 2)
     *_, missing = large_parent(shard, "numbered_from")
     assert all_children(shard, "missing", lambda: True) == missing
     shard.send({"type": "cancel", "parent_id": "p"})

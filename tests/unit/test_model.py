@@ -1,9 +1,12 @@
 """Any log, in any batches, with a restart or a restore between any two, gives what the naive model gives.
 
+Every field is compared, so with levels the shard keeps up record by record. test_trees.py lets it fall behind.
+
 For a longer run: MODEL_SEEDS=5000 pytest tests/unit/test_model.py
 """
 
 import os
+from collections import Counter
 from decimal import Decimal
 
 import numpy as np
@@ -11,9 +14,9 @@ import numpy as np
 from processor.messages.encoding import encode_output
 from processor.messages.records import Record
 from processor.messages.refusals import Code
-from processor.rules import Policy, Simulator, rolls
+from processor.rules import Policy, Simulator
 from processor.rules.parent import Roll
-from processor.state import archive, formats, keys, sweeps
+from processor.state import archive, formats, keys, missing, outbox, sweeps
 from processor.state.cache import ParentCache
 from processor.state.index import HashIndex
 from processor.state.memory import Memory
@@ -27,7 +30,7 @@ EVERY_RULE = {
     *("result", *naive.FIELDS, *naive.FIELDS["register"], *Code),
     *(f"roll-up of {verdict}" for verdict in (naive.PASSED, naive.WITH_ERRORS, naive.FAILED)),
     *("refused roll-up", "reports_to after the outcome", "results refused in part", "extension", "duplicate"),
-    *("result for forgotten children", "dropped parent", "complete", "cancelled"),
+    *("result for forgotten children", "dropped parent", "default deadline waits", "complete", "cancelled"),
     *((naive.PASSED, reason) for reason in ("threshold_reached", "empty")),
     *((naive.WITH_ERRORS, reason) for reason in ("threshold_reached", "deadline")),
     *((naive.FAILED, reason) for reason in ("threshold_unreachable", "deadline", "cancelled")),
@@ -62,8 +65,15 @@ def tell(model, record):
 
 def assert_same_rejects(rejects, model):
     """A record may be both too large and malformed, and then either code is right."""
-    expected = [(source and source["offset"], code.replace("too_large", "malformed")) for source, code in model.rejects]
-    assert [(offset, code.replace("too_large", "malformed")) for offset, code in rejects] == expected
+    expected = [(source and source["offset"], code) for source, code in model.rejects]
+    ours, theirs = (
+        Counter((at, code.replace("too_large", "malformed")) for at, code in it) for it in (rejects, expected)
+    )
+    assert ours == theirs
+
+
+def by_parent(outputs):
+    return sorted(outputs, key=lambda output: output["parent_id"])
 
 
 def rules_reached(model):
@@ -109,7 +119,11 @@ def shrink_the_bounds(rng, monkeypatch):
     monkeypatch.setattr(archive, "INDEXED_PARENTS", rng.choice([1, 1000]))
     monkeypatch.setattr(sweeps, "PARENTS_PER_STEP", rng.choice([1, 4096]))
     monkeypatch.setattr(sweeps, "PAGES_PER_STEP", rng.choice([3, 8192]))
-    monkeypatch.setattr(rolls, "DECLARED_PER_PASS", rng.choice([1, 3, 1000]))
+    monkeypatch.setattr(missing, "DECLARED_PAGES_PER_STEP", rng.choice([1, 7]))
+    monkeypatch.setattr(archive, "SEARCH_SECONDS_PER_STEP", rng.choice([-1, 10]))
+    monkeypatch.setattr(archive, "FEW_PAGES", rng.choice([1, 8]))
+    monkeypatch.setattr(archive, "INLINE_METADATA_BYTES", rng.choice([0, 128]))
+    monkeypatch.setattr(outbox, "STEP_BYTES", rng.choice([1, 2 << 20]))
     if rng.random() < 0.4:
         monkeypatch.setattr(archive, "child_hashes", colliding_hashes)
     memory = Memory(256)
@@ -130,7 +144,11 @@ def watch_shrinking(monkeypatch, kind, reached):
 def assert_stores_no_more_than(model, store):
     parents = model.parents.values()
     stored = {key[1:].decode(): formats.decode_parent(value) for key, value in store.scan(keys.PARENT)}
-    assert stored.keys() == model.parents.keys()
+    awaited = {each.terms.get("reports_to") for each in parents if not each.closed_by} - {None}
+    assert stored.keys() == model.parents.keys() | awaited
+    assert {name for name, parent in stored.items() if not parent.unborn} == model.parents.keys()
+    assert len([*store.scan(keys.JOINED)]) == sum("reports_to" in each.terms for each in parents if not each.closed_by)
+    assert not [*store.scan(keys.HELD)]
     inline = sum(len(parent.roll(roll)) for parent in stored.values() for roll in Roll)
     paged = sum(len(formats.decode_page(value)[0]) for _, value in store.scan(b"s"))
     assert inline + paged == sum(len(each.results) + len(each.declared) for each in parents if not each.forgotten)
@@ -140,41 +158,42 @@ def assert_stores_no_more_than(model, store):
 
 def compare_ledger(rng, directory, memory, reached):
     policy, arguments = defaults(rng)
-    retention = rng.choice([(2 * TICK_MS, 10 * TICK_MS), (8 * TICK_MS, 8 * TICK_MS), (naive.DAY, 2 * naive.DAY)])
+    levels, short = rng.random() < 0.4, [(2 * TICK_MS, 10 * TICK_MS), (8 * TICK_MS, 8 * TICK_MS)]
+    retention = rng.choice([(naive.DAY, 2 * naive.DAY), *([] if levels else short)])
     model, offset = naive.Model(*arguments, *retention), 0
     with Shard(directory, policy, sweeps.Retention(*retention), memory) as shard:
 
-        def deliver_roll_ups():
-            shard.commit()
-            while roll_ups := shard.take_roll_ups():
-                fold_in_any_batches(rng, shard, roll_ups, reached)
-                shard.commit()
-            while model.roll_ups:
-                model.deliver(model.roll_ups.pop(0))
+        def fold(records):
+            fold_in_any_batches(rng, shard, records, reached)
 
-        def sweep():
+        def advance(now_ms):
             reached.update({"sweep before a seal"} if shard.ledger.parents else ())
-            shard.advance(model.clock, between=lambda: maybe_restart(rng, shard, reached))
-            model.advance(model.clock, [summary["parent_id"] for summary in shard.summaries[len(model.summaries) :]])
+            while levels and (due_ms := min([now_ms, *sweeps.due_times_ms(shard.store, shard.retention)])) < now_ms:
+                shard.advance(max(due_ms + 1, shard.clock_ms), fold=fold)
+            shard.advance(now_ms, lambda: maybe_restart(rng, shard, reached), fold)
+            model.advance(now_ms)
 
-        rounds = [*random_log(rng), *(([], START_MS + days * naive.DAY) for days in range(3, 18, 3))]
-        for log, now_ms in rounds:
-            shard.clock_ms = model.clock = now_ms
+        ends = [naive.DAY // 24, *(days * naive.DAY for days in range(3, 18, 3))]
+        for log, now_ms in [*random_log(rng, levels), *(([], START_MS + end_ms) for end_ms in ends)]:
             records = as_records(log, offset)
             offset += len(records)
-            fold_in_any_batches(rng, shard, records, reached)
-            for record in records:
-                tell(model, record)
-            if rng.random() < 0.6:
-                deliver_roll_ups()
-            sweep()
+            for some in [[record] for record in records] if levels else [records]:
+                if not levels:
+                    shard.clock_ms = model.clock = now_ms
+                elif some[0].timestamp > model.clock:
+                    advance(some[0].timestamp)
+                fold(some)
+                for record in some:
+                    tell(model, record)
+                if levels:
+                    shard.advance(model.clock, fold=fold)
+            advance(now_ms)
             assert_stores_no_more_than(model, shard.store)
-        deliver_roll_ups()
 
         places = [dict(headers).get("threshold.reject.offset") for _, _, headers in shard.rejects]
         assert_same_rejects(zip([at and int(at) for at in places], shard.reject_codes(), strict=True), model)
-        assert shard.outcomes == model.outcomes
-        assert shard.summaries == model.summaries
+        assert by_parent(shard.outcomes) == by_parent(model.outcomes)
+        assert by_parent(shard.summaries) == by_parent(model.summaries)
     reached |= rules_reached(model)
 
 
@@ -188,28 +207,16 @@ def test_the_ledger_agrees_with_the_model(tmp_path, monkeypatch):
     assert (EVERY_RULE | EVERY_PATH) - reached == set()
 
 
-def settle(model, now_ms):
-    """As the simulator does: each roll-up arrives at once, and deadlines fire one by one."""
-    while model.roll_ups or model.overdue(now_ms):
-        if model.roll_ups:
-            model.deliver(model.roll_ups.pop(0))
-        else:
-            model.expire(model.overdue(now_ms)[0])
-
-
 def compare_simulator(rng):
     policy, arguments = defaults(rng)
-    simulator, model, now_ms = Simulator(policy), naive.Model(*arguments), 0
+    simulator, model = Simulator(policy), naive.Model(*arguments)
     records = as_records([record for log, _ in random_log(rng) for record in log], 0)
     simulator.feed(records)
     for record in records:
-        if record.timestamp > now_ms:
-            settle(model, now_ms := record.timestamp)
         tell(model, record)
-        settle(model, 0)
     assert_same_rejects([(record.offset, refusal.code) for record, refusal in simulator.rejects], model)
-    assert exact(encode_output(simulator.outcomes)) == model.outcomes
-    assert exact(encode_output(simulator.summaries)) == model.summaries
+    assert by_parent(exact(encode_output(simulator.outcomes))) == by_parent(model.outcomes)
+    assert by_parent(exact(encode_output(simulator.summaries))) == by_parent(model.summaries)
 
 
 def test_the_simulator_agrees_with_the_model():

@@ -41,7 +41,7 @@ def test_the_input_examples_fit_their_schemas_and_give_the_outcome_shown(tmp_pat
         check.fold([Record(None, line.encode(), check.clock_ms, offset, 0) for offset, line in enumerate(lines)])
         check.seal()
         assert b'"metadata":{"total":10.50}' in check.sealed.outbox.outcomes[0][1]
-        check.apply()
+        check.play(0)
         assert (check.outcomes[0], len(check.summaries), check.rejects) == (exact(shown), 3, [])
 
 

@@ -131,7 +131,8 @@ def test_a_circle_and_a_deep_chain_show_each_parent_once():
     chain = [register(f"n{n}", 1, reports_to=f"n{n + 1}") for n in range(1100)]
     shown = replay(circle + chain, "--limit=0").stdout.splitlines()
     assert sum("IN_PROGRESS" in line for line in shown) == 1102
-    assert max(map(len, shown)) < 120
+    assert max(len(line) for line in shown if "IN_PROGRESS" in line) < 120
+    assert sum("line 2: conflicting_registration: reports_to is 'a', which is below 'b'" in line for line in shown) == 1
 
 
 def test_a_users_text_stays_text():

@@ -3,9 +3,11 @@
 from fractions import Fraction
 
 import pytest
+from msgspec.structs import replace
 
 from processor.messages.statuses import status_words
 from processor.rules import Policy
+from processor.state import lookups
 from tests.unit.check import FAILED, PASSED, WITH_ERRORS, Check, register, result
 from tests.unit.logs import START_MS
 from tests.unit.model import instant
@@ -136,6 +138,7 @@ REJECTS = {
     "both deadlines": ([register(deadline=at(5), timeout_seconds=5)], "malformed", "both deadline and timeout_seconds"),
     "both namings": ([register(children=["a"], numbered_from=0)], "malformed", "both children and numbered_from"),
     "no zone": ([register(deadline="2027-01-02T16:00:00")], "malformed", "use RFC 3339 with a zone"),
+    "an unset deadline": ([register(deadline="0001-01-01T00:00:00Z")], "malformed", "before the year 2000"),
     "an unknown decide": ([register(decide="late")], "malformed", 'decide is "late": use early or when_complete'),
     "reports to itself": ([register(reports_to="p")], "malformed", "reports_to is 'p', the parent itself"),
     "a typo": ([register(expeted=2)], "malformed", "unknown field `expeted`"),
@@ -168,30 +171,27 @@ def test_summary(check, steps, fields):
     assert ({name: summary[name] for name in fields}, check.reject_messages()) == (fields, [])
 
 
+def stored_parent(check):
+    """Less what a survey has noted of the children that it had before."""
+    parent = lookups.load(check.store, "p")
+    return parent and replace(parent, surveyed=False, highest_number=-1, unnumbered=None)
+
+
 @table("steps", "code", "wording", rows=REJECTS)
 def test_reject(check, steps, code, wording):
     check.play(*steps[:-1])
-    before = check.stored_keys(), check.changelog.get(b"pp"), len(check.outcomes)
+    before = check.stored_keys(), stored_parent(check), len(check.outcomes)
     assert check.rejects == []
     check.play(steps[-1])
     assert check.reject_codes() == [code]
     assert wording in check.reject_messages()[0]
-    assert (check.stored_keys(), check.changelog.get(b"pp"), len(check.outcomes)) == before
+    assert (check.stored_keys(), stored_parent(check), len(check.outcomes)) == before
 
 
 def test_good_entries_count_and_one_reject_tells_of_the_rest(check):
     check.play(register(3, children=["a", "b", "c"]), "a+", results(failed=["x", "a"], succeeded=["b", "", "c"]))
     assert (check.verdicts(), check.reject_codes()) == ([PASSED], ["unknown_child"])
     assert check.reject_messages()[0].startswith("3 of 5 entries refused; the first: child 'x'")
-
-
-def test_a_result_stamped_after_the_deadline_is_late_before_the_deadline_fires(check):
-    check.play(register(1, timeout_seconds=5))
-    check.clock_ms += 5001
-    check.play("a+", CANCEL)
-    assert (check.verdicts(), check.reject_codes()) == ([], ["late"])
-    check.play(0)
-    assert check.outcomes[0]["reason"] == "deadline"
 
 
 @pytest.mark.parametrize(("terms", "seconds"), [({}, 10), ({"timeout_seconds": 2}, 3), ({"deadline": at(50)}, 50)])

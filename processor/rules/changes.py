@@ -1,0 +1,94 @@
+"""What one message does to a parent's terms and counts. A record refused whole sets nothing."""
+
+from copy import copy
+
+from processor.messages.inputs import Message, Register, ResolveRemaining, Result, Results, RollUp, checked_id
+from processor.messages.records import Incoming, Record, lateness_ms
+from processor.messages.refusals import Code, Refusal, shown
+from processor.messages.statuses import PENDING, Status, status_of
+from processor.rules.counting import Counted, count, count_lists, explain, resolve
+from processor.rules.parent import Archive, Parent
+from processor.rules.policy import Policy
+from processor.rules.sink import Sink
+from processor.rules.terms import after_timeout, exact_percentage, set_terms, too_late
+
+
+class Changes:
+    """Also counts the results that it has taken."""
+
+    def __init__(self, policy: Policy, sink: Sink, archive: Archive | None) -> None:
+        self.counted = self.duplicates = self.pendings = 0
+        self._policy = policy
+        self._percentage = exact_percentage(policy.percentage)
+        self._sink = sink
+        self._archive = archive
+
+    def changed(
+        self, parent_id: str, before: Parent | None, message: Message, record: Incoming, only_count: bool
+    ) -> Parent:
+        """The parent after the message. Raises Refusal, and then `before` is as it was."""
+        if before is None or before.unborn:
+            parent = Parent(record.timestamp) if before is None else before.born(record.timestamp)
+            if self._policy.timeout_seconds is not None:
+                parent.deadline = after_timeout(record.timestamp, self._policy.timeout_seconds)
+            self._change(parent_id, parent, message, record, only_count, True)
+            return parent
+        before.unpack()
+        parent = copy(before)  # Shares the rolls, which only grow.
+        sizes = len(before.successes), len(before.failures), len(before.declared or ())
+        try:
+            self._change(parent_id, parent, message, record, only_count, False)
+        except Refusal:
+            for roll, size in zip((before.successes, before.failures, before.declared or {}), sizes, strict=True):
+                while len(roll) > size:
+                    roll.popitem()
+            raise
+        return parent
+
+    def note_uncounted(self, status: Status) -> None:
+        if status is PENDING:
+            self.pendings += 1
+        else:
+            self.duplicates += 1
+
+    def _change(
+        self, parent_id: str, parent: Parent, message: Message, record: Incoming, only_count: bool, is_new: bool
+    ) -> None:
+        at_ms, words = lateness_ms(record), self._policy.words
+        if isinstance(message, Result):
+            status = words.get(message.status) or status_of(message.status, words)
+            child = checked_id(message.child_id, "child_id")
+            late = set_terms(parent_id, parent, message, only_count, record, self._percentage, self._archive)
+            if isinstance(counted := count(parent, child, status, message.reason, at_ms), Code):
+                raise explain(parent, child, status, counted)
+            if late:
+                raise too_late(parent, "the new deadline")
+            if not counted:
+                self.note_uncounted(status)
+                return
+            self.counted += 1
+            if type(message) is RollUp and type(record) is Record:
+                parent.errors_below |= record.with_errors
+        elif type(message) is Register:
+            if set_terms(parent_id, parent, message, False, record, self._percentage, self._archive):
+                raise too_late(parent, "the new deadline")
+        elif type(message) is Results:
+            lists = count_lists(parent, message, at_ms)
+            if lists.refusals:
+                entries, first = lists.counted + lists.duplicates + lists.refused, lists.refusals[0]
+                refusal = Refusal(
+                    first.code, f"{lists.refused} of {entries} entries refused; the first: {first.message}"
+                )
+                if is_new and not lists.counted:
+                    raise refusal
+                self._sink.refuse(record, refusal)
+            self._note(lists)
+        elif type(message) is ResolveRemaining:
+            if (status := status_of(message.status, words)) is PENDING:
+                fix = "which is not final; use success or failure"
+                raise Refusal(Code.MALFORMED, f"status is {shown(message.status)}, {fix}")
+            self._note(resolve(parent, message, status, message.reason, at_ms))
+
+    def _note(self, lists: Counted) -> None:
+        self.counted += lists.counted
+        self.duplicates += lists.duplicates
