@@ -63,17 +63,19 @@ class _Reader:
         self._fetch_bytes = fetch_bytes
         self._topic_id = topic_id
         self._epoch = epoch
+        self._wait_ms = _POLL_MS
         self._leader_epoch: int | None = None  # Of the leader whose log is known to hold all that was read.
 
     async def fetch(self) -> Fetched:
         cluster, partition = self._cluster, self._partition
+        wait_ms, self._wait_ms = self._wait_ms, 0  # A retry is no long poll, so that a stall ends with its cause.
         while True:
             leader = cluster.leader(partition, self._topic_id)
             if leader.epoch != self._leader_epoch:
                 await self._check_log(leader)
             # A broker refuses another epoch than its own, so no change of leader goes unchecked.
-            request = FetchRequest(partition, self._topic_id, leader.epoch, self._offset, self._fetch_bytes(), _POLL_MS)
-            answer = await cluster.send(leader.node, request, self, _POLL_MS / 1000)
+            request = FetchRequest(partition, self._topic_id, leader.epoch, self._offset, self._fetch_bytes(), wait_ms)
+            answer = await cluster.send(leader.node, request, self, wait_ms / 1000)
             cluster.check(answer.error_code, partition)
             if answer.topics:  # A fetch that is over the quota has none.
                 break
@@ -88,6 +90,7 @@ class _Reader:
         transactions = [(producer, first) for producer, first, *_ in aborted or ()]
         fetched = Fetched(partition, self._offset, data or b"", transactions, stable_end, self._epoch)
         self._offset, self._epoch = fetched.next_offset, fetched.epoch_before(fetched.next_offset)
+        self._wait_ms = _POLL_MS
         return fetched
 
     async def _check_topic(self, leader: Leadership) -> None:

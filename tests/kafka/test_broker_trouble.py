@@ -42,10 +42,6 @@ def result(parent_id):
     return {"parent_id": parent_id, "child_id": "c", "status": "success", "expected": 1}
 
 
-def wait_in_sync(client, topic, replicas):
-    wait_until(lambda: {len(each.isrs) for each in client.partitions(topic).values()} == {replicas}, "the replicas")
-
-
 async def test_only_the_partitions_of_a_silent_broker_wait_and_their_producer_goes_on(three):
     client = KafkaClient(three.bootstrap)
     async with connected(three.bootstrap) as wire:
@@ -88,7 +84,6 @@ async def test_too_few_replicas_in_sync_are_named_in_the_log_and_the_metrics(thr
     worker = deployment.start_worker()
     three.kill(2)
     try:
-        wait_in_sync(client, deployment.outcomes_topic, 2)
         deployment.send(result("p"))
         wait_until(lambda: samples([worker], "stalled_seconds", cause="NotEnoughReplicas"), "the stall")
         assert total([worker], "kafka_retries_total") > 0
@@ -105,6 +100,7 @@ async def test_too_few_replicas_in_sync_are_named_in_the_log_and_the_metrics(thr
                 await Producer.fence(wire.cluster, wire.name)
     finally:
         three.start(2)
+    deployment.client = KafkaClient(three.bootstrap)  # librdkafka's admin client may hang on to a broker that died.
     assert [outcome["parent_id"] for outcome in deployment.outcomes(1)] == ["p"]
     wait_until(lambda: not samples([worker], "stalled_seconds"), "the stall to end")
 

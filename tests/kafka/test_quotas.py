@@ -11,7 +11,7 @@ PARENTS = 5000
 
 @pytest.mark.parametrize(
     ("request_kind", "quota"),
-    [("fetch", {"consumer_byte_rate": 45 << 10}), ("produce", {"producer_byte_rate": 400 << 10})],
+    [("fetch", {"consumer_byte_rate": 25 << 10}), ("produce", {"producer_byte_rate": 300 << 10})],
 )
 def test_a_worker_goes_at_the_quota(kafka, deployment, request_kind, quota):
     deployment.create_topics()
