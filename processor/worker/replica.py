@@ -185,4 +185,4 @@ class Replica:
 
 
 def _next_offset(mark: Mark) -> int:
-    return max(mark.offset + 1, mark.next_offset)
+    return mark.next_offset or mark.offset + 2  # Under format 1 a mark is at a position, and a marker comes next.

@@ -172,7 +172,8 @@ class _LostForwards(Reader):
             record for record, name, home in zip(records, names, homes, strict=True) if name and home == self._shard
         ]
         theirs = Outbox(*self._source)  # As that shard forwarded them, with their own times and places.
-        theirs.forward(as_read(ours, self._source.number, now_ms()), self._shard)
+        never_late = self._shared.policy.hold_deadlines
+        theirs.forward(as_read(ours, self._source.number, now_ms(), never_late=never_late), self._shard)
         return _batch_of(theirs.forwards[self._shard])
 
     def advance(self, part: Slice, fetched: Fetched) -> None:

@@ -10,7 +10,9 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from processor.messages.times import rfc3339
 from tests.support import Deployment, wait_until
 from tests.support.messages import homed, now_ms, record, register, result, verdicts
+from tests.support.released import install_release
 from tests.support.stops import last_words, stopped_with_state
+from tests.support.worker import THRESHOLD
 
 P = homed(0)
 PASSED = [(P, "PASSED", "threshold_reached")]
@@ -84,11 +86,13 @@ def test_an_input_that_was_recreated_and_refilled_stops_the_worker(deployment, a
     assert verdicts(deployment.outcomes(1)) == PASSED
 
 
-def test_a_changelog_that_lost_its_oldest_records_is_written_again_from_a_disk_that_has_them(deployment):
+@pytest.mark.parametrize("writer", ["this release", "0.1.0"])
+def test_a_changelog_that_lost_its_oldest_records_is_written_again_from_a_disk(deployment, tmp_path, writer):
     done = homed(0, prefix="done")
     deployment.create_topics()
     deployment.send(result(done, "a", expected=1))
-    warm = stopped_with_state(deployment)
+    command = install_release(tmp_path) if writer == "0.1.0" else [THRESHOLD]
+    warm = stopped_with_state(deployment, command=[*command, "worker"])
     trim_changelog(deployment)
     cold = deployment.start_worker(wait=False)
     message = last_words(cold)

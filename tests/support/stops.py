@@ -12,10 +12,10 @@ def last_words(worker):
     return line["message"]
 
 
-def stopped_with_state(deployment, **terms):
+def stopped_with_state(deployment, **options):
     """A stopped worker whose parent on partition 0 has one of its two children."""
-    worker = deployment.start_worker()
-    deployment.send(result(homed(0), "a", expected=2, **terms))
+    worker = deployment.start_worker(**options)
+    deployment.send(result(homed(0), "a", expected=2))
     deployment.wait_drained()
     assert worker.stop() == 0
     return worker
