@@ -2,16 +2,18 @@
 
 lost       due under every allowed order, and absent
 repeated   there more than once
-premature  there although not yet due, written before its deadline, or from a deadline that overtook a result
+premature  there although not yet due, written before its deadline, or from a deadline that did not wait
 wrong      there and due, but no allowed order gives it
 """
 
-import math
 from collections import defaultdict
+from itertools import product
 from typing import NamedTuple
 
 from tests.faults.history import Fate
 from tests.faults.model import FAILED, WITH_ERRORS, Counts, Event, Outcome, Summary, endings, instant_ms
+
+YEAR_2000_MS = instant_ms("2000-01-01T00:00:00Z")
 
 
 class Anomaly(NamedTuple):
@@ -42,8 +44,7 @@ def _audit_sends(sends):
 
 
 def _audit_parent(parent_id, inputs):
-    lanes = inputs.lanes(parent_id)
-    allowed = endings(lanes)
+    allowed = inputs.endings(parent_id)
     subjects = [("outcome", inputs.outcomes, _as_outcome), ("summary", inputs.summaries, _as_summary)]
     for index, (subject, outputs, parse) in enumerate(subjects):
         written = outputs.get(parent_id, [])
@@ -61,15 +62,16 @@ def _audit_parent(parent_id, inputs):
             continue
         if got is None:
             kind = "lost"
-        elif due == {None} or _undecided(got) or got in _only_in_haste(lanes, index):
+        elif due == {None} or _undecided(got) or got in _only_in_haste(parent_id, inputs, index):
             kind = "premature"
         else:
             kind = "wrong"
         yield Anomaly(kind, subject, parent_id, f"got {got}; one of {len(due)} allowed is {min(due, key=str)}")
 
 
-def _only_in_haste(lanes, index):
-    return {ending[index] for ending in endings(lanes, hasty=True)} - {ending[index] for ending in endings(lanes)}
+def _only_in_haste(parent_id, inputs, index):
+    hasty, patient = ({ending[index] for ending in inputs.endings(parent_id, hasty=each)} for each in (True, False))
+    return hasty - patient
 
 
 def _undecided(got):
@@ -91,6 +93,7 @@ class _Inputs:
     """A history, by parent. A roll-up is taken from the outcome that was written, which is judged on its own."""
 
     def __init__(self, history):
+        self.ended_ms = history.ended_ms
         self.sends = _by(history.sends, lambda send: send.parent_id)
         self.outcomes = _by(history.outcomes, lambda output: output.value["parent_id"])
         self.summaries = _by(history.summaries, lambda output: output.value["parent_id"])
@@ -99,30 +102,66 @@ class _Inputs:
             if send.places and "reports_to" in send.message:
                 self.below[send.message["reports_to"]].add(send.parent_id)
 
-    def lanes(self, parent_id):
-        events = [
-            Event(send.message, send.timestamp_ms, place, send.acknowledged_ms)
-            for send in self.sends.get(parent_id, [])
-            for place in send.places
-        ]
+    def endings(self, parent_id, hasty=False):
+        events = [self._event(send, place) for send in self.sends.get(parent_id, []) for place in send.places]
         partitions = _by(sorted(events, key=lambda event: event.source), lambda event: event.source[0])
-        roll_ups = [[self._roll_up(child)] for child in self.below[parent_id] if child in self.outcomes]
-        return [*partitions.values(), *roll_ups]
+        choices = [self._roll_ups(child) for child in self.below[parent_id] if child in self.outcomes]
+        merges = ([*partitions.values(), *([event] for event in roll_ups)] for roll_ups in product(*choices))
+        return {ending for lanes in merges for ending in endings(lanes, self.ended_ms, hasty=hasty)}
 
-    def _roll_up(self, child):
+    def _event(self, send, place):
+        if send.skewed_ms is None:
+            return Event(send.message, send.timestamp_ms, place, send.acknowledged_ms)
+        return Event(
+            send.message, self._read_ms(send, place), place, send.acknowledged_ms, send.skewed_ms < YEAR_2000_MS
+        )
+
+    def _read_ms(self, send, place):
+        """When a worker first read it. Only an output tells, and is believed between the send and its own writing."""
+        claims = [
+            (each, "decided_at") for each in self.outcomes.get(send.parent_id, []) if _source(each.value) == place
+        ]
+        claims += [(each, "closed_at") for each in self.summaries.get(send.parent_id, [])]
+        for output, name in claims:
+            if send.timestamp_ms <= (claimed_ms := instant_ms(output.value[name])) <= output.appended_ms:
+                return claimed_ms
+        return send.timestamp_ms
+
+    def _roll_ups(self, child):
+        """One for each time that it may carry: it is no earlier than the record that set `reports_to`."""
         decided = _as_outcome(self.outcomes[child][0].value)
         status = "failure" if decided.outcome == FAILED else "success"
         message = {"child_id": child, "status": status, "reason": decided.reason}
         if decided.outcome == WITH_ERRORS:
             message["with_errors"] = True
-        return Event(message, decided.decided_ms, decided.source, self._durable_ms(child))
+        links = [(place, send.timestamp_ms) for send in self._links(child) for place in send.places]
+        firsts = {partition: at_ms for (partition, _), at_ms in sorted(links, reverse=True)}
+        return [
+            Event(message, at_ms, decided.source, self._durable_ms(child), is_roll_up=True)
+            for at_ms in {max(decided.decided_ms, linked_ms) for linked_ms in firsts.values()}
+        ]
+
+    def _links(self, parent_id):
+        return [send for send in self.sends[parent_id] if send.places and "reports_to" in send.message]
 
     def _durable_ms(self, parent_id):
-        """From when Kafka held all that this parent's outcome can rest on."""
-        if parent_id not in self.outcomes or self.outcomes[parent_id][0].value["source"] is None:
-            return math.inf
-        own = [send.acknowledged_ms for send in self.sends.get(parent_id, []) if send.places]
-        return max([*own, *map(self._durable_ms, self.below[parent_id])], default=math.inf)
+        """From when Kafka held what leads to this parent's roll-up: its terms, and the cause of its outcome.
+
+        The cause is a record, its own deadline, or a roll-up, which hands on its time and place.
+        """
+        source = _source(self.outcomes[parent_id][0].value)
+        terms = min(send.acknowledged_ms for send in self._links(parent_id))
+        records = [send.acknowledged_ms for send in self.sends[parent_id] if source in send.places]
+        below = [child for child in self.below[parent_id] if self._may_have_decided(child, parent_id)]
+        return max([terms, *records, *map(self._durable_ms, below)])
+
+    def _may_have_decided(self, child, parent_id):
+        if child not in self.outcomes:
+            return False
+        decided = _as_outcome(self.outcomes[parent_id][0].value)
+        by_roll_up = decided.reason != "deadline"
+        causes = {(event.timestamp_ms, event.source) for event in self._roll_ups(child)}
+        return by_roll_up and (decided.decided_ms, decided.source) in causes
 
 
 def _by(items, key):
@@ -138,9 +177,12 @@ def _shared_fields(value):
     return value["outcome"], value["reason"], instant_ms(value["decided_at"]), counts
 
 
+def _source(value):
+    return value["source"] and (value["source"]["partition"], value["source"]["offset"])
+
+
 def _as_outcome(value):
-    source = value["source"]
-    return Outcome(*_shared_fields(value), source and (source["partition"], source["offset"]))
+    return Outcome(*_shared_fields(value), _source(value))
 
 
 def _as_summary(value):

@@ -1,4 +1,4 @@
-"""The faults. Each takes a Strike, does its harm, and has undone what can be undone when it returns."""
+"""Faults on workers. Each takes a Strike, does its harm, and has undone what can be undone when it returns."""
 
 import random
 import shutil
@@ -10,11 +10,14 @@ import psutil
 from confluent_kafka import KafkaException
 
 from tests.faults.fleet import Member
-from tests.faults.proxy import ADD_PARTITIONS, HEARTBEAT, PRODUCE, Point
+from tests.faults.plan import LONGEST_TIMEOUT_MS
+from tests.faults.proxy import Point
 from tests.faults.trial import HANG_SECONDS, SESSION_TIMEOUT_SECONDS, Trial
 from tests.support import wait_until
 
-OUTAGE_SECONDS = 60
+
+class Missed(Exception):
+    """The fault found no chance to strike, or did not bite. It does not count, and is dealt again."""
 
 
 @dataclass
@@ -35,10 +38,26 @@ class Strike:
         trap = self.point and self.member.proxy.hold(self.point, self.topic, self.patience_seconds)
         self.landed_in_transaction = bool(trap)
         try:
-            yield
+            yield trap
         finally:
             if trap:
                 self.member.proxy.release(trap, then)
+
+    @contextmanager
+    def mid_commit(self, then="deliver"):
+        """As `moment`, for a fault that means nothing outside a transaction. Gives the transactional ID."""
+        self.point = self.point or Point.COMMITTING
+        with self.moment(then) as trap:
+            if not trap:
+                raise Missed
+            yield trap.transactional_id
+
+
+def wait_or_miss(condition, seconds):
+    try:
+        return wait_until(condition, timeout=seconds, interval=0.1)
+    except TimeoutError:
+        raise Missed from None
 
 
 # Workers and their disks
@@ -57,6 +76,17 @@ def kill(strike):
         pass
 
 
+def kill_all(strike):
+    """For so long that every deadline which is open passes meanwhile."""
+    members = strike.trial.fleet.members
+    with strike.moment(then="drop"):
+        for member in members:
+            member.kill()
+    time.sleep(LONGEST_TIMEOUT_MS / 1000)
+    for member in members:
+        member.start()
+
+
 def wipe(strike):
     with _dead(strike) as disk:
         shutil.rmtree(disk, ignore_errors=True)
@@ -68,7 +98,7 @@ def pause(strike, until=None):
         if until:
             wait_until(until, "the pause to end", HANG_SECONDS)
         else:
-            time.sleep(SESSION_TIMEOUT_SECONDS + strike.rng.uniform(1, 4))
+            time.sleep(SESSION_TIMEOUT_SECONDS + strike.rng.uniform(0.5, 2))
         strike.member.worker.resume()
 
 
@@ -90,8 +120,9 @@ def damage(strike):
 
 
 def fill_disk(strike):
-    """No file of the worker's can grow, until it ends or for ten seconds."""
+    """No file of the worker's can grow, until it ends or for five seconds."""
     member = strike.member
+    wait_or_miss(member.worker.is_ready, strike.patience_seconds)
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(member.worker.process.pid)
         limits = process.rlimit(psutil.RLIMIT_FSIZE)
@@ -99,7 +130,7 @@ def fill_disk(strike):
             member.disk_was_full = True
             process.rlimit(psutil.RLIMIT_FSIZE, (0, limits[1]))
         with suppress(TimeoutError):
-            wait_until(lambda: not member.worker.running, timeout=10)
+            wait_until(lambda: not member.worker.running, timeout=5)
         process.rlimit(psutil.RLIMIT_FSIZE, limits)
 
 
@@ -146,58 +177,12 @@ class StaleDisk:
 def cut(strike):
     with strike.moment(then="drop"):
         strike.member.proxy.refuse(True)
-    time.sleep(strike.rng.choice([0, 1, SESSION_TIMEOUT_SECONDS + 2]))
+    time.sleep(strike.rng.choice([0, 1, SESSION_TIMEOUT_SECONDS + 1]))
     strike.member.proxy.refuse(False)
 
 
 def delay_commit(strike):
     """The worker loses its connection; its commit arrives in the middle of the next transaction under that ID."""
-    strike.point, strike.patience_seconds = Point.COMMITTING, HANG_SECONDS
-    with strike.moment(then="delay"):
+    strike.point = Point.COMMITTING
+    with strike.mid_commit(then="delay"):
         pass
-
-
-# Kafka
-
-
-def _kill_broker(strike, asked_for):
-    kafka, ports = strike.trial.kafka, strike.member.proxy.last_port
-    wait_until(lambda: asked_for in ports, "the worker to use a broker", HANG_SECONDS)
-    with strike.moment():
-        node = kafka.ports["PLAINTEXT"].index(ports[asked_for])
-        kafka.kill(node)
-    time.sleep(strike.rng.uniform(0, 3))
-    kafka.start(node)
-
-
-def kill_leader(strike):
-    _kill_broker(strike, PRODUCE)
-
-
-def kill_group_coordinator(strike):
-    _kill_broker(strike, HEARTBEAT)
-
-
-def kill_transaction_coordinator(strike):
-    _kill_broker(strike, ADD_PARTITIONS)
-
-
-def outage(strike):
-    kafka = strike.trial.kafka
-    with strike.moment():
-        kafka.kill(*kafka.nodes)
-    time.sleep(OUTAGE_SECONDS)
-    kafka.start(*kafka.nodes)
-
-
-def add_partition(strike):
-    client, topic = strike.trial.client, strike.trial.deployment.input_topic
-    wanted = strike.trial.deployment.settings["partitions"] + 1
-
-    def grown():
-        with suppress(KafkaException):
-            if len(client.partitions(topic)) >= wanted:
-                return True
-            client.grow_topic(topic, wanted)
-
-    wait_until(grown, f"{topic} to grow", HANG_SECONDS)

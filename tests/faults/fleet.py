@@ -1,13 +1,22 @@
 """Workers, each behind its own proxy, and the supervisor that restarts them."""
 
+import signal
 import sys
 import threading
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.faults.proxy import Proxy
+from tests.support import wait_until
+from tests.support.relay import Relay
 
 LAUNCHER = Path(__file__).with_name("launcher.py")
+
+
+def launch(mutation=None):
+    """The command for a worker."""
+    return [sys.executable, "-P", LAUNCHER, *filter(None, [mutation])]
 
 
 class Exit(NamedTuple):
@@ -20,13 +29,20 @@ class Exit(NamedTuple):
 class Member:
     """A fault holds `busy` while it acts on the worker, which keeps other faults and the supervisor off."""
 
-    def __init__(self, deployment, mutation, exits):
+    def __init__(self, deployment, command, exits):
         self.busy = threading.Lock()
         self.proxy = Proxy(deployment.settings["brokers"])
+        # The other workers watch this one here. While the relay is away, it looks dead to them.
+        self.relay, self._relaying = Relay(), ExitStack()
+        self._relaying.enter_context(self.relay)
         self.disk_was_full = False
         self._exits = exits
-        command = [sys.executable, "-P", LAUNCHER, *filter(None, [mutation])]
-        self.worker = deployment.start_worker(wait=False, command=command, brokers=self.proxy.bootstrap)
+        addresses = {
+            "brokers": self.proxy.bootstrap,
+            "http_port": self.relay.target_port,
+            "http_advertised_url": self.relay.url,
+        }
+        self.worker = deployment.start_worker(wait=False, command=command, **addresses)
 
     def start(self):
         self.disk_was_full = False
@@ -42,6 +58,34 @@ class Member:
         if self.worker.running and self.worker.stop() != 0:
             self._note_exit()
 
+    @contextmanager
+    def seeming_dead(self):
+        self.worker.pause()
+        self._relaying.close()
+        try:
+            yield
+        finally:
+            self._relaying.enter_context(self.relay)
+            self.worker.resume()
+
+    def close(self):
+        self.worker.kill()
+        self.proxy.close()
+        self._relaying.close()
+
+    def readiness(self):
+        try:
+            return self.worker.get("/readyz")[1].strip()
+        except OSError as error:
+            return str(error)
+
+    def log_stacks(self):
+        if self.worker.running:
+            size = len(self.worker.log())
+            self.worker.process.send_signal(signal.SIGUSR1)
+            with suppress(TimeoutError):
+                wait_until(lambda: "Stacks of all" in self.worker.log()[size:], timeout=2)
+
     def revive(self):
         if self._note_exit():
             self.start()
@@ -55,26 +99,26 @@ class Member:
 
 
 class Fleet:
-    def __init__(self, deployment, mutation=None):
+    def __init__(self, deployment, command):
         self.members = []
         # Those that no fault or request brought about.
         self.exits = []
-        self._deployment, self._mutation = deployment, mutation
-        self.proxies = []
+        self._deployment, self._command = deployment, command
+        self.all_members = []  # With those that have left.
         self._closing = threading.Event()
         self._supervisor = threading.Thread(target=self._supervise, daemon=True)
         self._supervisor.start()
 
     def join(self):
-        member = Member(self._deployment, self._mutation, self.exits)
-        self.proxies.append(member.proxy)
+        member = Member(self._deployment, self._command, self.exits)
+        self.all_members.append(member)
         self.members = [*self.members, member]
         return member
 
     def leave(self, member):
         with member.busy:
-            self.members = [other for other in self.members if other is not member]
             member.stop()
+            self.members = [other for other in self.members if other is not member]
 
     def is_ready(self):
         return all(member.worker.is_ready() for member in self.members)
@@ -82,10 +126,8 @@ class Fleet:
     def close(self):
         self._closing.set()
         self._supervisor.join()
-        for member in self.members:
-            member.worker.kill()
-        for proxy in self.proxies:
-            proxy.close()
+        for member in self.all_members:
+            member.close()
 
     def _supervise(self):
         while not self._closing.wait(0.2):

@@ -15,11 +15,13 @@ class Fate(StrEnum):
 class Send:
     parent_id: str
     message: dict
+    # The true time. A producer with a wrong clock puts `skewed_ms` on the record instead.
     timestamp_ms: int
     fate: Fate = Fate.UNKNOWN
     acknowledged_ms: float = math.inf
     # (partition, offset) of each copy that a read_committed reader found in the input afterwards.
     places: list[tuple[int, int]] = field(default_factory=list)
+    skewed_ms: int | None = None
 
 
 @dataclass
@@ -33,3 +35,5 @@ class History:
     sends: list[Send]
     outcomes: list[Output]
     summaries: list[Output]
+    # A deadline after this instant is not yet due.
+    ended_ms: float = math.inf

@@ -1,6 +1,7 @@
 """`python launcher.py [MUTATION]` is `threshold worker`, fitted for faults and, if asked, broken on purpose."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -56,6 +57,8 @@ MUTATIONS = {"no-fencing": remove_fencing, "early-rocksdb": write_rocksdb_early}
 
 
 def main(mutations):
+    # The request for stacks must not end a worker that is still starting.
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     from processor import cli
     from processor.state.memory import Memory
 

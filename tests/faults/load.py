@@ -10,7 +10,7 @@ from functools import partial
 from confluent_kafka import KafkaException
 
 from tests.faults.history import Fate
-from tests.faults.plan import ABORTED, COMMITTED, HOME, KEYLESS, PARTITIONERS, family
+from tests.faults.plan import ABORTED, COMMITTED, HOME, KEYLESS, PARTITIONERS
 
 SEND_HEADER = "send"
 # Sending in bursts keeps the number of commits within what three brokers on two cores can take.
@@ -25,10 +25,11 @@ def now_ms():
 class Load:
     """A new family on every tick, from `start` until `stop`."""
 
-    def __init__(self, client, topic, seed):
+    def __init__(self, client, topic, seed, plan):
         self.sends = []
         self._client = client
         self._topic = topic
+        self._plan = plan
         self._rng = random.Random(f"load {seed}")
         self._options = {"message.timeout.ms": GIVE_UP_SECONDS * 1000, "topic.metadata.refresh.interval.ms": 3000}
         self._producers = {name: client.producer(self._options | {"partitioner": name}) for name in PARTITIONERS}
@@ -57,7 +58,7 @@ class Load:
         planned, families = [], 0
         while not self._stopping.is_set():
             now = now_ms()
-            planned += family(self._rng, f"p{families}", now)
+            planned += self._plan(self._rng, f"p{families}", now)
             families += 1
             planned.sort(key=lambda step: step.send.timestamp_ms, reverse=True)
             while planned and planned[-1].send.timestamp_ms <= now:
@@ -86,8 +87,9 @@ class Load:
         with self._numbering:
             headers = {SEND_HEADER: str(len(self.sends))}
             self.sends.append(send)
-        value = json.dumps({"parent_id": send.parent_id, **send.message})
-        producer.produce(self._topic, value, key, timestamp=send.timestamp_ms, headers=headers, on_delivery=on_delivery)
+        value = json.dumps({"parent_id": send.parent_id, **send.message}, ensure_ascii=False)
+        stamp_ms = send.skewed_ms or send.timestamp_ms
+        producer.produce(self._topic, value, key, timestamp=stamp_ms, headers=headers, on_delivery=on_delivery)
 
     def _run_transactions(self):
         while not self._stopping.wait(3 * TICK_SECONDS):

@@ -1,7 +1,8 @@
 """The rules for one parent, written again from the manual, for the messages that the load sends.
 
-Order holds only within an input partition, and a roll-up or a deadline may come at many points. So the model
-tries every order that is allowed, and answers with every ending that one of them gives.
+Order holds only within an input partition, so the model tries every merge of the partitions and the roll-ups, and
+answers with every ending that one of them gives. A deadline has no such freedom: it comes after all that Kafka held
+before it, and after the roll-ups of the deadlines below that are no later than itself.
 """
 
 import math
@@ -11,6 +12,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 PASSED, WITH_ERRORS, FAILED = "THRESHOLD_PASSED", "THRESHOLD_PASSED_WITH_ERRORS", "THRESHOLD_FAILED"
+REASON_CHARACTERS = 1000
+LISTED_CHILDREN = 100
 
 
 class Event(NamedTuple):
@@ -19,6 +22,8 @@ class Event(NamedTuple):
     source: tuple[int, int] | None
     # From when Kafka surely held it. A deadline after this instant has to wait for it.
     durable_ms: float
+    never_late: bool = False
+    is_roll_up: bool = False
 
 
 class Counts(NamedTuple):
@@ -52,6 +57,10 @@ def instant_ms(text):
     return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
+def _cut(reason):
+    return reason if len(reason) <= REASON_CHARACTERS else reason[: REASON_CHARACTERS - 1] + "…"
+
+
 @dataclass(frozen=True)
 class Parent:
     expected: int | None = None
@@ -70,21 +79,22 @@ class Parent:
     def counts(self):
         succeeded, failed = len(self.successes) + self.resolved, len(self.failures)
         pending = None if self.expected is None else self.expected - succeeded - failed
-        return Counts(self.expected, self.required, succeeded, failed, pending, self.failures)
+        return Counts(self.expected, self.required, succeeded, failed, pending, self.failures[:LISTED_CHILDREN])
 
     def has(self, child):
         return child in self.successes or any(child == failed for failed, _ in self.failures)
+
+    def is_late(self, event):
+        return self.deadline_ms is not None and event.timestamp_ms > self.deadline_ms and not event.never_late
 
     def take(self, event):
         message, kind = event.message, event.message.get("type", "result")
         if self.summary or (kind == "resolve_remaining" and self.expected is None):
             return self
-        if self.deadline_ms is not None and event.timestamp_ms > self.deadline_ms:
-            return self
         if kind == "cancel":
             parent = self.decide(FAILED, "cancelled", event.timestamp_ms, event.source)
             return parent.close("cancelled", event.timestamp_ms)
-        parent = self.with_terms(event).with_results(message)
+        parent = self.with_deadline(event).with_terms(message).with_results(message)
         if kind == "resolve_remaining":
             parent = replace(parent, resolved=parent.counts.pending)
         complete = parent.counts.pending == 0
@@ -92,21 +102,24 @@ class Parent:
             parent = parent.decide(*verdict, event.timestamp_ms, event.source)
         return parent.close("complete", event.timestamp_ms) if complete else parent
 
-    def with_terms(self, event):
+    def with_deadline(self, event):
         terms = event.message
+        if "deadline" in terms:
+            return replace(self, deadline_ms=max(instant_ms(terms["deadline"]), self.deadline_ms or 0))
+        if "timeout_seconds" in terms and self.deadline_ms is None:
+            return replace(self, deadline_ms=event.timestamp_ms + terms["timeout_seconds"] * 1000)
+        return self
+
+    def with_terms(self, terms):
         if self.expected is not None or "expected" not in terms:
             return self
         expected = terms["expected"]
         share = Fraction(str(terms.get("threshold_percentage", 100))) / 100
-        deadline_ms = instant_ms(terms["deadline"]) if "deadline" in terms else None
-        if "timeout_seconds" in terms:
-            deadline_ms = event.timestamp_ms + terms["timeout_seconds"] * 1000
         return replace(
             self,
             expected=expected,
             required=terms.get("min_successes", math.ceil(expected * share)),
             waits=terms.get("decide") == "when_complete",
-            deadline_ms=deadline_ms,
             named=tuple(terms["children"]) if "children" in terms else None,
         )
 
@@ -117,7 +130,8 @@ class Parent:
             failures.append((message["child_id"], message["reason"]))
         if "child_id" in message and message["status"] == "success":
             successes.append(message["child_id"])
-        parent = replace(self, failures=self.failures + tuple(entry for entry in failures if not self.has(entry[0])))
+        failures = tuple((child, _cut(reason)) for child, reason in failures if not self.has(child))
+        parent = replace(self, failures=self.failures + failures)
         new = {child for child in successes if not parent.has(child)}
         errors_below = self.errors_below or (bool(new) and "with_errors" in message)
         return replace(parent, successes=self.successes | new, errors_below=errors_below)
@@ -144,30 +158,49 @@ class Parent:
 
     def close(self, closed_by, at_ms):
         missing = self.named and tuple(child for child in self.named if not self.has(child) and not self.resolved)
+        missing = missing and missing[:LISTED_CHILDREN]
         return replace(self, summary=Summary(*self.outcome[:3], self.counts, closed_by, at_ms, missing))
 
 
-def endings(lanes, *, hasty=False):
+def endings(lanes, ended_ms, *, hasty=False):
     """Every (outcome, summary) that some merge of the ordered lanes gives; None stands for one not due.
 
-    With `hasty`, a deadline need not wait for earlier results: what a faulty worker might give.
+    With `hasty`, nothing waits for earlier records: what a faulty worker might give.
     """
     found, seen = set(), set()
-    stack = [(Parent(), (0,) * len(lanes))]
+    stack = [(Parent(), (0,) * len(lanes), frozenset())]
     while stack:
         state = stack.pop()
         if state in seen:
             continue
         seen.add(state)
-        parent, positions = state
+        parent, positions, held = state
         unread = [event for lane, position in zip(lanes, positions, strict=True) for event in lane[position:]]
-        if parent.summary or (not unread and parent.deadline_ms is None):
+        released = {(lane, index) for lane, index in held if not parent.is_late(lanes[lane][index])}
+        is_due = parent.deadline_ms is not None and parent.deadline_ms <= ended_ms
+        if parent.summary or not (unread or released or is_due):
             found.add((parent.outcome, parent.summary))
             continue
-        if parent.deadline_ms is not None and (hasty or all(e.durable_ms >= parent.deadline_ms for e in unread)):
-            stack.append((parent.expire(), positions))
-        for index, (lane, position) in enumerate(zip(lanes, positions, strict=True)):
-            if position < len(lane):
-                moved = (*positions[:index], position + 1, *positions[index + 1 :])
-                stack.append((parent.take(lane[position]), moved))
+        if is_due and (hasty or (not released and all(each.durable_ms >= parent.deadline_ms for each in unread))):
+            stack.append((parent.expire(), positions, held))
+        stack += [(parent.take(lanes[lane][index]), positions, held - {(lane, index)}) for lane, index in released]
+        for number, (lane, position) in enumerate(zip(lanes, positions, strict=True)):
+            if position == len(lane):
+                continue
+            event, moved = lane[position], (*positions[:number], position + 1, *positions[number + 1 :])
+            if parent.is_late(event):
+                # It is judged again if the deadline moves.
+                may_move = not hasty and any(parent.with_deadline(each) != parent for each in unread)
+                stack.append((parent, moved, held | {(number, position)} if may_move else held))
+            elif hasty or not any(_must_wait(event, each, parent) for each in unread):
+                stack.append((parent.take(event), moved, held))
     return found
+
+
+def _must_wait(event, other, parent):
+    """Where order decides the verdict, a record does not overtake one that Kafka held before its time."""
+    if max(other.durable_ms, other.timestamp_ms) >= event.timestamp_ms:
+        return False
+    if event.is_roll_up:
+        return parent.deadline_ms is None and parent.with_deadline(other) != parent
+    return event.message.get("type") in ("cancel", "resolve_remaining")

@@ -11,6 +11,7 @@ LEVELS = 3
 LONGEST_TIMEOUT_MS = 3000
 HOME, KEYLESS, COMMITTED, ABORTED = "murmur2_random", "keyless", "committed", "aborted"
 PARTITIONERS = [HOME, "consistent_random", "fnv1a_random"]
+DAY_SECONDS = 86_400
 
 
 class Step(NamedTuple):
@@ -25,10 +26,85 @@ def rfc3339(instant_ms):
 
 def family(rng, parent_id, start_ms):
     """The steps for one top-level parent and all below it, in no order."""
-    levels = rng.choice([1, 1, 2, LEVELS])
     # Some families stay open across several faults, so that their state has to be restored.
     span_ms = rng.choice([300, 1500, 4000, 15_000])
-    return _parent(rng, parent_id, None, levels, start_ms, span_ms)
+    roll = rng.random()
+    if roll < 0.2:
+        return _under_cut_off(
+            rng, parent_id, None, LEVELS, start_ms, start_ms + rng.randint(800, LONGEST_TIMEOUT_MS - 500)
+        )
+    if roll < 0.35:
+        return _with_skewed_clocks(rng, parent_id, start_ms, span_ms)
+    if roll < 0.42:
+        return _extended(rng, parent_id, start_ms)
+    if roll < 0.49:
+        return _large(rng, parent_id, start_ms, span_ms)
+    return _parent(rng, parent_id, None, rng.choice([1, 1, 2, LEVELS]), start_ms, span_ms)
+
+
+def _under_cut_off(rng, parent_id, reports_to, levels, start_ms, cut_off_ms):
+    """A tree with one cut-off. Each batch lacks a result, so all that is above it hangs on the order of deadlines."""
+    register = {
+        "type": "register",
+        "deadline": rfc3339(cut_off_ms),
+        **({"reports_to": reports_to} if reports_to else {}),
+    }
+    if levels == 1:
+        register |= {"expected": 2, "threshold_percentage": 50, "decide": "when_complete"}
+        return _steps(rng, parent_id, [register, _result(rng, "c0")], start_ms, cut_off_ms - start_ms)
+    register["expected"] = rng.randint(1, 2)
+    if reports_to:
+        # A middle level must pass the wait on, also when it has no deadline itself, or a later one.
+        match rng.choice(["same", "none", "later"]):
+            case "none":
+                del register["deadline"]
+            case "later":
+                register["deadline"] = rfc3339(cut_off_ms + 500)
+    steps = _steps(rng, parent_id, [register], start_ms, cut_off_ms - start_ms)
+    for number in range(register["expected"]):
+        steps += _under_cut_off(rng, f"{parent_id}/{number}", parent_id, levels - 1, start_ms, cut_off_ms)
+    return steps
+
+
+def _with_skewed_clocks(rng, parent_id, start_ms, span_ms):
+    """A wrong clock gives a record the time of its reading, which no model knows. So no verdict may depend on that."""
+    register = {"type": "register", "expected": 3, **_threshold(rng, 3)}
+    results = [_result(rng, f"c{number}") for number in range(3)]
+    clocks = [None, -1, start_ms // 1000]
+    if rng.random() < 0.4:
+        # A stamp from before 2000 is never late. A fast one is, if the workers are down across the deadline.
+        span_ms = min(span_ms, LONGEST_TIMEOUT_MS)
+        steps = _steps(
+            rng, parent_id, [register | {"deadline": rfc3339(start_ms + span_ms)}, *results], start_ms, span_ms
+        )
+    else:
+        # No run lasts a day, so this deadline comes, or makes a record late, only if a stamp is believed.
+        clocks += [start_ms + 2000 * DAY_SECONDS] * 2
+        steps = _steps(rng, parent_id, [register | {"timeout_seconds": DAY_SECONDS}, *results], start_ms, span_ms)
+    for step in steps:
+        step.send.skewed_ms = rng.choice(clocks)
+    return steps
+
+
+def _extended(rng, parent_id, start_ms):
+    """Some results count only thanks to an extension, which they may overtake on the way to their parent."""
+    register = {"type": "register", "expected": 3, **_threshold(rng, 3), "deadline": rfc3339(start_ms + 1500)}
+    results = [_result(rng, f"c{number}") for number in range(3)]
+    extension = {"type": "register", "deadline": rfc3339(start_ms + LONGEST_TIMEOUT_MS - 500)}
+    extending = Step(Send(parent_id, extension, start_ms + rng.randrange(1700)), rng.choice([*PARTITIONERS, KEYLESS]))
+    return [*_steps(rng, parent_id, [register, *results], start_ms, LONGEST_TIMEOUT_MS), extending]
+
+
+def _large(rng, parent_id, start_ms, span_ms):
+    """Enough children to be stored in pages, and for the list of failures to be cut."""
+    children = [f"c{number}" for number in range(rng.choice([50, 200]))]
+    register = {"type": "register", "expected": len(children), "threshold_percentage": 40}
+    if rng.random() < 0.5:
+        register["children"] = children
+    results = [_result(rng, child, failing=0.55) for child in children]
+    # The parts overlap, so that repeats have to be found among the pages.
+    parts = [_packed(results[start : start + len(results) // 2]) for start in range(0, len(results), len(results) // 3)]
+    return _steps(rng, parent_id, [register, *parts], start_ms, span_ms)
 
 
 def _parent(rng, parent_id, reports_to, levels, start_ms, span_ms):
@@ -54,12 +130,17 @@ def _parent(rng, parent_id, reports_to, levels, start_ms, span_ms):
         messages += _results(rng, [child for child in children if rng.random() < 0.75])
     else:
         messages = _without_deadline(rng, register, children)
-    messages += [message for message in messages if rng.random() < 0.15]
+    return steps + _steps(rng, parent_id, messages, start_ms, own_span_ms)
 
+
+def _steps(rng, parent_id, messages, start_ms, span_ms):
+    """Spreads one parent's messages over the span and the routes, with some repeats."""
+    steps = []
+    messages = messages + [message for message in messages if rng.random() < 0.15]
     routes = rng.choice([[HOME], [HOME], [rng.choice(PARTITIONERS)], [*PARTITIONERS, KEYLESS, COMMITTED]])
     for message in messages:
         # The terms mostly come first, and otherwise among or after the results.
-        delay_ms = 0 if message is register and rng.random() < 0.7 else rng.randrange(own_span_ms)
+        delay_ms = 0 if message.get("type") == "register" and rng.random() < 0.7 else rng.randrange(span_ms)
         if "deadline" in message:
             delay_ms //= 2
         steps.append(Step(Send(parent_id, message, start_ms + delay_ms), rng.choice(routes)))
@@ -111,9 +192,11 @@ def _results(rng, children):
     return results
 
 
-def _result(rng, child):
-    if rng.random() < 0.2:
-        return {"child_id": child, "status": "failure", "reason": f"AC{rng.randrange(100):02}"}
+def _result(rng, child, failing=0.2):
+    if rng.random() < failing:
+        # Some reasons just fit the limit of 1,000 characters, and some are cut.
+        reason = f"AC{rng.randrange(100):02}".ljust(rng.choice([0, 0, 0, 1000, 1001, 3000]), "é")
+        return {"child_id": child, "status": "failure", "reason": reason}
     return {"child_id": child, "status": "success"}
 
 

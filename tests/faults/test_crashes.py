@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.faults import faults
+from tests.faults import evidence, faults
+from tests.faults.fleet import launch
 from tests.faults.proxy import Point
 from tests.faults.trial import HANG_SECONDS, Trial
 
@@ -61,6 +62,13 @@ def test_death_between_the_commit_and_rocksdb(kafka):
         judged_right(trial)
 
 
+def test_workers_down_across_deadlines(kafka):
+    with Trial(kafka, seed=7) as trial:
+        trial.wait_recovered()
+        die(trial, faults.kill_all, point=None)
+        judged_right(trial)
+
+
 def test_a_second_worker_joins_and_leaves(kafka):
     with Trial(kafka, seed=4) as trial:
         [first] = trial.fleet.members
@@ -85,8 +93,13 @@ def test_a_worker_paused_past_its_group_timeout_resumes(kafka):
     ],
     ids=["no-fencing", "early-rocksdb"],
 )
-def test_a_broken_worker_is_caught(kafka, mutation, harm, anomaly):
-    with Trial(kafka, seed=6, mutation=mutation) as trial:
+def test_a_broken_worker_is_caught_and_the_evidence_kept(kafka, mutation, harm, anomaly, monkeypatch, tmp_path):
+    monkeypatch.setattr(evidence, "KEPT", tmp_path)
+    with Trial(kafka, seed=6, command=launch(mutation)) as trial:
         harm(trial)
         verdict = trial.judge(patience_seconds=15)  # Two workers without fencing may never drain.
         assert (anomaly, "outcome") in {(found.kind, found.subject) for found in verdict.anomalies}
+    [kept] = tmp_path.iterdir()
+    assert f"{anomaly} outcome" in (kept / "problems.log").read_text()
+    assert len((kept / "outcomes.jsonl").read_text().splitlines()) == len(verdict.history.outcomes)
+    assert "Stacks of all" in (kept / "worker-0.log").read_text()

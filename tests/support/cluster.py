@@ -59,9 +59,9 @@ class KafkaClient:
         request = {TopicPartition(topic, partition): OffsetSpec.latest() for partition in self.partitions(topic)}
         return {place.partition: end.result().offset for place, end in self.admin.list_offsets(request).items()}
 
-    def lag(self, group, topic):
-        """How far the group's committed offsets are behind the topic's end."""
-        ends = self.end_offsets(topic)
+    def lag(self, group, topic, ends=None):
+        """How far the group's committed offsets are behind the topic's end, or behind `ends`."""
+        ends = ends or self.end_offsets(topic)
         answer = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group].result()
         committed = {place.partition: place.offset for place in answer.topic_partitions if place.topic == topic}
         return sum(max(0, end - max(0, committed.get(partition, 0))) for partition, end in ends.items())
