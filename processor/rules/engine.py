@@ -63,10 +63,7 @@ def decide(parent: Parent) -> tuple[Verdict, Cause] | None:
 
 
 class Engine:
-    """Folds records into `parents`, which must hold every existing parent that the records name.
-
-    With no `partition`, all input comes in one stream, so none of it has to wait for that of another.
-    """
+    """Folds records into `parents`, which must hold every existing parent that the records name."""
 
     def __init__(
         self,
@@ -75,17 +72,17 @@ class Engine:
         sink: Sink,
         shelves: Shelves,
         archive: Archive | None = None,
-        partition: int | None = None,
+        partition: int = 0,
     ) -> None:
         self.changes = Changes(policy, sink, archive)
         self._words = policy.words
+        self._has_timeout = policy.timeout_seconds is not None
         self._parents = parents
         self._sink = sink
         self._held = shelves.held
         self._levels = Levels(shelves, sink)
         self._archive = archive
-        self._partition = partition or 0
-        self._is_one_stream = partition is None
+        self._partition = partition
 
     def fold(self, entries: Iterator[Entry]) -> bool:
         """Apply entries until they end, which gives True, or until the sink is full. Raises PutOff."""
@@ -193,11 +190,11 @@ class Engine:
             self._levels.probe(parent_id, parent, message, record)
         elif type(message) is Report:
             if (wait := self._levels.hear(parent_id, parent, message, record)) and wait.notice:
-                return self._arrive(parent_id, parent, wait.notice, wait)
+                could_time_out = not parent.deadline_given and (parent.deadline is not None or self._has_timeout)
+                return (self._arrive if could_time_out else self._apply)(parent_id, parent, wait.notice, wait)
+        elif (at_ms := timing.holding_time(parent, record, message)) is None:
+            return self._apply(parent_id, parent, message, record)
         else:
-            horizon_ms = math.inf if self._is_one_stream and record.is_input else -math.inf
-            if (at_ms := timing.holding_time(parent, record, message, horizon_ms)) is None:
-                return self._apply(parent_id, parent, message, record)
             timing.hold(self._held, parent_id, parent, (replace(record, hops=0), message), at_ms)
         self._tell(parent_id, parent, record)
 
@@ -215,6 +212,7 @@ class Engine:
             decision = decide(parent) or (FAILED, "deadline")
             if decision[0] != FAILED:
                 decision = PASSED_WITH_ERRORS, "deadline"
+            parent.earliest_roll_up_ms = max(parent.earliest_roll_up_ms, parent.overdue_from_ms)
             cause = Record(None, None, parent.deadline, None, None)
             self._conclude(parent_id, parent, decision, "deadline", cause)
             self._tell(parent_id, parent, cause)
@@ -237,15 +235,15 @@ class Engine:
             self._prepare(parent_id, before, message)
         parent = self._parents[parent_id] = self.changes.changed(parent_id, before, message, record, only_count)
 
-        is_linked = parent.reports_to is not None and (before is None or before.reports_to is None)
-        is_overdue = parent.deadline is not None and parent.deadline < lateness_ms(record)
-        if is_linked or (is_overdue and (before is None or before.deadline != parent.deadline)):
-            parent.earliest_roll_up_ms = max(parent.earliest_roll_up_ms, lateness_ms(record))
-        if is_linked and parent.outcome is not None:
+        at_ms = lateness_ms(record)
+        if timing.is_past_deadline(parent, at_ms) and (before is None or before.deadline != parent.deadline):
+            parent.overdue_from_ms = at_ms
+        if parent.reports_to is not None and before is not None and before.outcome and before.reports_to is None:
+            parent.earliest_roll_up_ms = at_ms
             self._sink.route(reports.roll_up(parent_id, parent, record))
         if type(message) is not Cancel:
             self._check(parent_id, parent, record)
-        elif parent.closed_by is None and not parent.is_over(lateness_ms(record)):
+        elif parent.closed_by is None and not parent.is_over(at_ms):
             parent.note = kept_reason(message.reason)
             self._conclude(parent_id, parent, (FAILED, "cancelled"), "cancelled", record)
         self._tell(parent_id, parent, record)

@@ -105,6 +105,7 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
     has_zero: bool = False
     unnumbered: str | None = None  # A counted child whose ID is no number.
     filed_wake: int | None = None
+    overdue_from_ms: int = 0  # When it was given a deadline that had passed.
 
     def pack(self) -> None:
         """Move the successes to `packed`. A child found in that text is only a candidate: `unpack` decides."""

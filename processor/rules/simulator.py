@@ -60,7 +60,7 @@ class Simulator:
         for entry in entries:
             if (at_ms := entry[0].timestamp) > self.now_ms:
                 self._advance(at_ms)
-            self._caused_ms = at_ms
+            self._caused_ms = max(at_ms, 0)
             self.catch_up(iter([entry]))
             self._wake_until(self._caused_ms)
 

@@ -10,6 +10,8 @@ settled a time when the horizon is past it and nothing below the parent is due b
 - Held records are applied in order of time, and later ones wait behind them.
 """
 
+import math
+
 from processor.messages.decoding import Decoded
 from processor.messages.inputs import Cancel, ResolveRemaining, RollUp, Terms
 from processor.messages.notices import Notice, Wait
@@ -85,10 +87,8 @@ def _earliest(one: int | None, other: int | None) -> int | None:
     return other if one is None else one if other is None else min(one, other)
 
 
-def holding_time(parent: Parent, record: Record, message: Decoded | Notice, horizon_ms: float) -> int | None:
+def holding_time(parent: Parent, record: Record, message: Decoded | Notice) -> int | None:
     """The time under which the record must be held, or None if it applies now."""
-    if type(message) is Wait and parent.deadline_given:
-        return None
     at_ms, held = in_range(record.timestamp), parent.held
     if record.untimed and parent.deadline is not None:
         at_ms = min(at_ms, parent.deadline)
@@ -97,12 +97,14 @@ def holding_time(parent: Parent, record: Record, message: Decoded | Notice, hori
             at_ms = max(at_ms, held.floors_ms.get(record.partition or 0, 0))
         if at_ms >= held.first[0]:
             return at_ms
-    return None if may_apply(parent, message, at_ms, horizon_ms) else at_ms
+    return None if may_apply(parent, message, at_ms, -math.inf) else at_ms
 
 
 def hold(shelf: Shelf[Kept], parent_id: str, parent: Parent, kept: Kept, at_ms: int) -> None:
     record, message = kept
-    place = at_ms, f"{parent.held.serial if parent.held else 0:012}"
+    # Within a millisecond, by the offset of the record behind it. Deadlines have none, and come last.
+    offset = "~" if record.offset is None else f"{record.offset:016x}"
+    place = at_ms, f"{offset}{parent.held.serial if parent.held else 0:012x}"
     held = parent.held = parent.held or Held(place)
     held.first, held.serial = min(held.first, place), held.serial + 1
     if record.is_input and not is_past_deadline(parent, at_ms):

@@ -60,13 +60,52 @@ def test_a_deadline_moves_with_its_partition_and_a_late_result_is_refused(deploy
     first, second = deployment.start_worker(), deployment.start_worker()
     parents = [homed(0), homed(1)]
     deadline = now_ms() + 4000
-    deployment.send(*(register(parent, 1, deadline=rfc3339(deadline)) for parent in parents), timestamp=deadline - 1)
-    deployment.send(result(parents[0], "late"), timestamp=deadline + 1)
+    deployment.send(*(register(parent, 1, deadline=rfc3339(deadline)) for parent in parents))
     deployment.wait_drained()
     first.process.send_signal(signal.SIGTERM)
+    wait_until(lambda: now_ms() > deadline)
+    deployment.send(result(parents[0], "late"))
     assert verdicts(deployment.outcomes(2)) == [(parent, "FAILED", "deadline") for parent in sorted(parents)]
-    assert [reject["code"] for reject in deployment.rejects()] == ["late"]
+    assert [reject["code"] for reject in deployment.rejects(1)] == ["late"]
     assert (first.wait_exit(), second.running) == (0, True)
+
+
+def test_files_that_share_a_cut_off_with_their_batches_pass_also_after_an_outage(deployment):
+    worker = deployment.start_worker(partitions=4)
+
+    def send_files(prefix):
+        sent_ms, held = now_ms(), {"decide": "when_complete"}
+        for file in (f"{prefix}{number}" for number in range(40)):
+            terms = {"deadline": rfc3339(sent_ms + 3000)}
+            yield register(file, 1, **terms)
+            yield register(f"{file}/group", 1, reports_to=file)
+            yield result(f"{file}/batch", "a", expected=2, min_successes=1, reports_to=f"{file}/group", **held, **terms)
+
+    deployment.send(*send_files("up-"), timestamp=now_ms())
+    deployment.outcomes(120)
+    worker.kill()
+    deployment.send(*send_files("down-"), timestamp=now_ms())
+    cut_off_ms = now_ms() + 3000
+    wait_until(lambda: now_ms() > cut_off_ms)
+    worker.start()
+    assert {outcome["outcome"] for outcome in deployment.outcomes(240)} == {"THRESHOLD_PASSED_WITH_ERRORS"}
+    assert deployment.rejects() == []
+
+
+def test_no_clock_makes_a_parent_fail_also_through_a_forward(deployment):
+    deployment.start_worker()
+    stamps = {"unset": -1, "early": 1, "seconds": now_ms() // 1000, "fast": now_ms() + 900_000}
+    records = []
+    for (name, stamp), partition in itertools.product(stamps.items(), (0, 1)):
+        parent = homed(0, prefix=f"{name}-{partition}-")
+        records += [
+            record(register(parent, 2, timeout_seconds=600), partition=partition, timestamp=min(stamp, now_ms())),
+            record(result(parent, "a"), partition=partition, timestamp=stamp),
+            record(result(parent, "b"), partition=partition),
+        ]
+    deployment.client.produce(deployment.input_topic, records)
+    assert [outcome["outcome"] for outcome in deployment.outcomes(8)] == ["THRESHOLD_PASSED"] * 8
+    assert deployment.rejects() == []
 
 
 def live_keys(deployment):

@@ -358,8 +358,9 @@ class Model:
         if parent.deadline is not None and parent.deadline < now and parent.deadline != (known and known.deadline):
             parent.known_at = now
         if "reports_to" in parent.terms and not (known and "reports_to" in known.terms):
-            parent.link, parent.known_at = (now, source), now
+            parent.link = now, source
             if parent.outcome:
+                parent.known_at = now
                 self.roll_ups.append(parent)
                 self.reached.add("reports_to after the outcome")
         if parent.closed_by:

@@ -27,13 +27,13 @@ def exact(value):
 class Shard:
     """Output and changes count only once they are applied, as they do in a transaction."""
 
-    def __init__(self, directory, policy=None, retention=RETENTION, memory=None, changelog=()):
+    def __init__(self, directory, policy=None, retention=RETENTION, memory=None, changelog=(), partition=0, homes=1):
         self.directory, self.retention = directory, retention
         self.policy, self.memory = policy or Policy(), memory or Memory(256)
         self.clock_ms, self.offset, self.largest_record_bytes = 1, 0, 0
         self.changelog = dict(changelog)  # Compacted: the last value of each key, and no tombstones.
         self.outcomes, self.summaries, self.rejects, self.parcels = [], [], [], []
-        self.store = None
+        self.partition, self.homes, self.store = partition, homes, None
         self.restart(wipe=True)
 
     def __enter__(self):
@@ -50,8 +50,8 @@ class Shard:
                 self.__exit__()
             self.store = Store(open_rocksdb(self.directory, self.memory), self.memory)
             self.store.apply(self.changelog, None)
-        position = self.store.position() or Position("lineage", 1, "input", 0, 0)
-        self.ledger = Ledger(self.store, position, 0, self.policy, self.memory)
+        position = self.store.position() or Position("lineage", self.homes, "input", 0, 0)
+        self.ledger = Ledger(self.store, position, self.partition, self.policy, self.memory)
         self.sealed = None
 
     def send(self, *messages):
