@@ -9,6 +9,7 @@ import msgspec
 
 from processor.messages import keys, limits, spellings, wrappings
 from processor.messages.inputs import (
+    Amend,
     Cancel,
     Id,
     Message,
@@ -43,9 +44,13 @@ _decode_stated = msgspec.json.Decoder(_Stated, strict=False).decode
 _decode_result = spellings.passing_over(())
 _DECODERS: dict[object, Callable[[bytes], Any]] = {"result": _decode_result} | {
     kind.__struct_config__.tag: msgspec.json.Decoder(kind, strict=False).decode
-    for kind in (Register, Results, ResolveRemaining, Cancel)
+    for kind in (Register, Results, ResolveRemaining, Cancel, Amend)
 }
-_FIXES = {"decide": "use early or when_complete", "threshold_percentage": "use a number from 0 to 100"}
+_FIXES = {
+    "decide": "use early or when_complete",
+    "count": "use children or leaves, or rename the field",
+    "threshold_percentage": "use a number from 0 to 100",
+}
 _UNREADABLE = (ValueError, RecursionError)  # msgspec's errors and UnicodeDecodeError are ValueErrors.
 
 

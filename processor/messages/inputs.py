@@ -25,6 +25,11 @@ Instant = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 Metadata = Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
 Reason = Annotated[str | int | None, Meta(description=f"Why. Cut to {limits.REASON_CHARACTERS} characters.")]
 Decide = Literal["early", "when_complete"]
+Counting = Literal["children", "leaves"]
+Revision = Annotated[int, Meta(ge=0, le=limits.REVISION), _quotable("integer")]
+By = Annotated[str | int | None, Meta(description=f"Who does this. Cut to {limits.BY_CHARACTERS} characters.")]
+MustExist = Annotated[bool | None, Meta(description="Refuse it if the parent is unknown. The default is false.")]
+Below = Annotated[bool | None, Meta(description="Whether it concerns the levels below too. The default is true.")]
 
 NO_METADATA = Raw(b"null")
 
@@ -41,6 +46,7 @@ class Terms(Struct, kw_only=True, omit_defaults=True, gc=False):
     timeout_seconds: Annotated[Seconds | None, Meta(description="A deadline, from the record's timestamp.")] = None
     reports_to: Annotated[Id | None, Meta(description="The parent above, which counts this one as a child.")] = None
     numbered_from: Annotated[FirstNumber | None, Meta(description="Child IDs count up from this number.")] = None
+    count: Annotated[Counting | None, Meta(description="With leaves, the threshold applies to the totals.")] = None
 
 
 # `decoding` judges the other fields' names before it passes over them.
@@ -50,6 +56,7 @@ class Result(Terms, kw_only=True, forbid_unknown_fields=True):
     child_id: ChildId
     status: Annotated[str, Meta(description="success, failure, pending or a word from the settings, in any case.")]
     reason: Reason = None
+    revision: Annotated[Revision | None, Meta(description="A higher one replaces the child's final result.")] = None
     type: Literal["result"] | None = None
 
 
@@ -92,16 +99,39 @@ class ResolveRemaining(Lists, kw_only=True, tag="resolve_remaining"):
 
     status: Annotated[str, Meta(description="A word for success or failure.")]
     reason: Reason = None
+    by: By = None
+    must_exist: MustExist = None
+    below: Below = None
 
 
 class Cancel(Struct, kw_only=True, omit_defaults=True, tag="cancel", forbid_unknown_fields=True, gc=False):
-    """Closes the parent. With no outcome yet, it fails."""
+    """Closes the parent, and the open ones below it. With no outcome yet, each fails."""
 
     parent_id: ParentId = None
     reason: Reason = None
+    by: By = None
+    must_exist: MustExist = None
+    below: Below = None
 
 
-Message = Result | Register | Results | ResolveRemaining | Cancel
+class Amend(Struct, kw_only=True, omit_defaults=True, tag="amend", forbid_unknown_fields=True, gc=False):
+    """Changes the terms of an open parent. The deadlines below move with its own."""
+
+    parent_id: ParentId = None
+    revision: Annotated[Revision, Meta(description="Higher than that of the amendment before.")]
+    expected: Annotated[Count | None, Meta(description="The new number of children.")] = None
+    threshold_percentage: Annotated[Percentage | None, Meta(description="The new share that must succeed.")] = None
+    min_successes: Annotated[Count | None, Meta(description="A count, instead of threshold_percentage.")] = None
+    deadline: Annotated[Instant | None, Meta(description="The new deadline, earlier or later.")] = None
+    extend_seconds: Annotated[Seconds | None, Meta(description="Moves the deadline, instead of naming one.")] = None
+    reason: Reason = None
+    by: By = None
+    must_exist: Annotated[bool | None, Meta(description="Has no effect: an unknown parent is always refused.")] = None
+    below: Below = None
+
+
+Repair = ResolveRemaining | Cancel | Amend
+Message = Result | Register | Results | Repair
 
 
 def checked_id(value: Id, field: str) -> str:
@@ -116,12 +146,12 @@ def checked_id(value: Id, field: str) -> str:
     return text
 
 
-def kept_reason(reason: Reason) -> str | None:
+def kept_reason(reason: Reason, characters: int = limits.REASON_CHARACTERS) -> str | None:
     """A long reason is cut, not refused: the result that it explains must still count."""
     if reason is None:
         return None
     text = str(reason)
-    return text if len(text) <= limits.REASON_CHARACTERS else text[: limits.REASON_CHARACTERS - 1] + "…"
+    return text if len(text) <= characters else text[: characters - 1] + "…"
 
 
 def named_children(message: Message | Refusal) -> list[str]:

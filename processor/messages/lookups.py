@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from processor.messages import limits
 from processor.messages.inputs import Instant
-from processor.messages.outputs import IN_PROGRESS, Cause, ClosedBy, Standing, Verdict
+from processor.messages.outputs import IN_PROGRESS, Cause, ClosedBy, Standing, Totals, Verdict
 from processor.messages.text import duration
 
 MOST_PER_PAGE = 500
@@ -53,6 +53,7 @@ class ChildrenQuery(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     cursor: Annotated[
         Annotated[str, Meta(pattern="^[01]-[0-9]{1,9}-[0-9]{1,4}$")] | None, Meta(description=_CURSOR)
     ] = None
+    leaves: Annotated[bool, Meta(description="Leave out the children that are parents reporting here.")] = False
 
 
 class Row(Struct, gc=False):
@@ -71,6 +72,11 @@ class Row(Struct, gc=False):
     deadline: Instant | None
     closed_by: ClosedBy | None
     closed_at: Instant | None
+    is_open: bool
+    current: Stage
+    totals: Totals | None
+    resolved: int | None
+    by: str | None
 
 
 class ParentsPage(Struct):

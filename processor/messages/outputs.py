@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final, Literal
 from msgspec import Meta, Struct
 
 from processor.messages import limits
-from processor.messages.inputs import Instant
+from processor.messages.inputs import Counting, Instant
 from processor.messages.records import Headers
 
 Verdict = Literal["THRESHOLD_PASSED", "THRESHOLD_PASSED_WITH_ERRORS", "THRESHOLD_FAILED"]
@@ -37,6 +37,26 @@ class Source(Struct, gc=False):
     offset: Annotated[int, Meta(description="The offset in that partition.")]
 
 
+class Totals(Struct, gc=False):
+    """The counts over all leaves below. A leaf is a child that is not itself a parent."""
+
+    expected: Annotated[int | None, Meta(description="Null while a count below is unknown, or a child is unheard of.")]
+    succeeded: Annotated[int, Meta(description="Leaves counted as a success.")]
+    failed: Annotated[int, Meta(description="Leaves counted as a failure.")]
+    pending: Annotated[int | None, Meta(description="Leaves without a final result, once expected is known.")]
+
+
+class Repaired(Struct, gc=False):
+    """A repair that took effect."""
+
+    type: Literal["cancel", "resolve_remaining", "amend"]
+    at: Annotated[Instant, Meta(description="The time of its record.")]
+    by: str | None
+    reason: str | None
+    changes: Annotated[dict[str, tuple[Any, Any]], Meta(description="Each field that changed: before, then after.")]
+    via: Annotated[str | None, Meta(description="The parent above, if the repair came down from there.")] = None
+
+
 class Outcome(Struct, gc=False):
     """A parent's one outcome, with the counts at the deciding record."""
 
@@ -56,9 +76,13 @@ class Outcome(Struct, gc=False):
     note: Annotated[str | None, Meta(description="The reason of a cancel or resolve_remaining.")]
     source: Annotated[Source | None, Meta(description="The deciding record. Null when a deadline decided.")]
     decided_at: Annotated[Instant, Meta(description="The deciding record's timestamp, or the deadline.")]
+    # With defaults, so that what release 0.1.0 wrote can still be read.
+    totals: Annotated[Totals | None, Meta(description="At closing, with levels below or count: leaves.")] = None
+    resolved: Annotated[int | None, Meta(description="Children that resolve_remaining settled, if one did.")] = None
+    by: Annotated[str | None, Meta(description="Who sent the cancel or resolve_remaining that settled it.")] = None
 
 
-class Summary(Outcome):
+class Summary(Outcome, kw_only=True):
     """A parent's final counts, written once when it closes."""
 
     closed_by: Annotated[ClosedBy, Meta(description="What closed the parent.")]
@@ -66,7 +90,7 @@ class Summary(Outcome):
     missing_children: Annotated[list[str] | None, Meta(description=f"{_FIRST} without a result. Null if unnamed.")]
 
 
-class Standing(Summary):
+class Standing(Summary, kw_only=True):
     """A parent as it stands, for look-ups: the summary's fields, null where it is not that far yet."""
 
     outcome: Verdict | Literal["IN_PROGRESS"]  # type: ignore[assignment]
@@ -77,6 +101,11 @@ class Standing(Summary):
     opened_at: str
     deadline: str | None
     children_forgotten: bool
+    is_open: Annotated[bool, Meta(description="No summary yet, though it may have closed and wait for those below.")]
+    count: Counting
+    current: Annotated[Verdict | Literal["IN_PROGRESS"], Meta(description="What the threshold gives on these counts.")]
+    revision: Annotated[int | None, Meta(description="That of the last amend.")]
+    history: Annotated[list[Repaired], Meta(description=f"The last {limits.HISTORY} repairs, the oldest first.")]
 
 
 class CloudEvents:

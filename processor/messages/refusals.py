@@ -11,10 +11,12 @@ HEADER_PREFIX = "threshold.reject."
 class Code(StrEnum):
     TOO_LARGE = "too_large"
     MALFORMED = "malformed"
+    UNKNOWN_PARENT = "unknown_parent"
     CONFLICTING_REGISTRATION = "conflicting_registration"
     CONFLICTING_RESULT = "conflicting_result"
     LATE = "late"
     EXPECTED_UNKNOWN = "expected_unknown"
+    LEVELS_OPEN = "levels_open"
     UNKNOWN_CHILD = "unknown_child"
     SURPLUS_CHILD = "surplus_child"
 

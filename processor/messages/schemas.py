@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 import orjson
 
-from processor.messages.inputs import Cancel, Register, ResolveRemaining, Result, Results
+from processor.messages.inputs import Amend, Cancel, Register, ResolveRemaining, Result, Results
 from processor.messages.outputs import CloudEvents, Outcome, Summary
 from processor.messages.refusals import HEADER_PREFIX, Code
 from processor.settings import Settings
@@ -22,11 +22,17 @@ INPUTS = {
     "results": Results,
     "resolve_remaining": ResolveRemaining,
     "cancel": Cancel,
+    "amend": Amend,
 }
 OUTPUTS: dict[Literal["outcome", "summary"], type] = {"outcome": Outcome, "summary": Summary}
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"  # The one draft that every AsyncAPI 3 tool must read.
-_EXCLUSIVE = [("threshold_percentage", "min_successes"), ("deadline", "timeout_seconds"), ("children", "numbered_from")]
+_EXCLUSIVE = [
+    ("threshold_percentage", "min_successes"),
+    ("deadline", "timeout_seconds"),
+    ("deadline", "extend_seconds"),
+    ("children", "numbered_from"),
+]
 
 
 def documents() -> dict[str, bytes]:
