@@ -1,16 +1,9 @@
 """`threshold status` and `threshold list`: look-ups, through any worker's HTTP port."""
 
 import re
-import time
-import urllib.request
-from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
-from http.client import HTTPException
 from itertools import islice
 from typing import Any, get_args
-from urllib.error import HTTPError
-from urllib.parse import quote, urlencode
 
 import click
 import msgspec
@@ -19,14 +12,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from processor.cli.options import Command, Mistake, with_settings
+from processor.cli.asking import Worker, lookup_options, path_of
 from processor.cli.terminal import console, known, percent_reported, plain, verdict
 from processor.messages import lookups
-from processor.messages.lookups import Child, ChildrenPage, ChildStatus, ParentsPage, Problem, Row, Stage, State
+from processor.messages.lookups import Child, ChildStatus, Row, Stage, State
 from processor.messages.outputs import Standing
 from processor.settings import Settings
 
-_REQUEST_SECONDS = 10
 _SEARCH_SECONDS = 15
 _SHOWN = 20
 _BAR_CELLS = 10
@@ -35,111 +27,24 @@ _STAGES: dict[str, str] = {stage.removeprefix("THRESHOLD_"): stage for stage in 
 _STAGE_WORDS = ", ".join(_STAGES).lower()
 
 
-class _NoAnswer(click.ClickException):
-    exit_code = 3
-
-
-class _Worker:
-    def __init__(self, url: str | None, wait: float, settings: Settings) -> None:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.http_host, settings.http_host)
-        self._url = (url or f"http://{f'[{host}]' if ':' in host else host}:{settings.http_port}").rstrip("/")
-        if not self._url.startswith(("http://", "https://")):
-            raise Mistake(f"--url is {self._url!r}; use a worker's address, such as http://127.0.0.1:6066")
-        self._wait = wait
-        self._token = settings.http_token
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # A proxy would see the token.
-
-    def get(self, path: str, **parameters: object) -> bytes:
-        given = {name: value for name, value in parameters.items() if value is not None}
-        url, end = (
-            f"{self._url}/v1/parents{path}?{urlencode(given, errors='surrogateescape')}",
-            time.monotonic() + self._wait,
-        )
-        while isinstance(answer := self._request(url), Problem):
-            message = plain(answer.message)
-            if answer.error == "not_found":
-                raise click.ClickException(message)
-            if answer.error == "unauthorized":
-                raise Mistake("the token is missing or wrong; set THRESHOLD_HTTP_TOKEN or --http-token-file")
-            if answer.error != "unavailable":
-                raise Mistake(message)
-            if time.monotonic() >= end:
-                raise _NoAnswer(message)
-            time.sleep(0.25)
-        return answer
-
-    def _request(self, url: str) -> bytes | Problem:
-        try:
-            request = urllib.request.Request(url)
-            if self._token is not None:
-                request.add_unredirected_header("Authorization", f"Bearer {self._token.get_secret_value()}")
-            try:
-                with self._opener.open(request, timeout=_REQUEST_SECONDS) as response:
-                    return bytes(msgspec.json.decode(response.read(), type=msgspec.Raw))
-            except HTTPError as refusal:
-                with refusal, suppress(msgspec.DecodeError):
-                    return msgspec.json.decode(refusal.read(), type=Problem)
-                raise
-        except (OSError, HTTPException, ValueError, msgspec.DecodeError) as error:
-            why = getattr(error, "reason", type(error).__name__)
-            raise _NoAnswer(f"no worker answers at {self._url} ({why}); start one, or name one with --url") from None
-
-    def parents(self, limit: int, **filters: object) -> Iterator[Row]:
-        cursor = None
-        while True:
-            page = msgspec.json.decode(self.get("", limit=limit, cursor=cursor, **filters), type=ParentsPage)
-            yield from page.parents
-            if (cursor := page.next_cursor) is None:
-                return
-
-    def children(self, path: str, status: str, limit: int, seconds: float = float("inf")) -> Iterator[Child]:
-        cursor, end = None, time.monotonic() + seconds
-        while True:
-            body = self.get(f"{path}/children", status=status, limit=limit, cursor=cursor)
-            page = msgspec.json.decode(body, type=ChildrenPage)
-            yield from page.children
-            if (cursor := page.next_cursor) is None or time.monotonic() > end:
-                return
-
-
-def _lookup_options(command: Command) -> Command:
-    for decorate in (
-        with_settings("http_host", "http_port", "http_token_file"),
-        click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line."),
-        click.option(
-            "--wait",
-            type=click.FloatRange(0),
-            default=15,
-            show_default=True,
-            metavar="SECONDS",
-            help="How long to wait for an owner that is away.",
-        ),
-        click.option("--url", help="Any worker.  [default: from --http-host and --http-port]"),
-    ):
-        command = decorate(command)
-    return command
-
-
 @click.command()
 @click.argument("parent")
 @click.option("--children", type=click.Choice(get_args(ChildStatus)), help="Print only these, all of them, one a line.")
-@_lookup_options
+@lookup_options
 def status(parent: str, children: str | None, url: str | None, wait: float, as_json: bool, settings: Settings) -> None:
     """Show PARENT, its missing and failed children, and the open parents below it.
 
     Exits with 1 if there is no such parent or --children cannot list them all, and with 3 if its owner does not answer.
     """
-    if not parent:
-        raise Mistake("PARENT is empty; give a parent's ID")
-    worker, path = _Worker(url, wait, settings), "/" + quote(parent, safe="", errors="surrogateescape")
-    body = worker.get(path)
+    worker = Worker(url, wait, settings)
+    body = worker.get(path_of(parent))
     standing = lookups.decode_standing(body)
     if children:
         printed = 0
-        for child in worker.children(path, children, lookups.MOST_PER_PAGE):
+        for child in worker.children(parent, children, lookups.MOST_PER_PAGE):
             click.echo(msgspec.json.encode(child) if as_json else _child_line(child, "\t"))
             printed += 1
-        _check_complete(standing, lookups.decode_standing(worker.get(path)), children, printed)
+        _check_complete(standing, worker.standing(parent), children, printed)
     elif as_json:
         click.echo(body)
     else:
@@ -148,7 +53,7 @@ def status(parent: str, children: str | None, url: str | None, wait: float, as_j
         _print_terms(to, standing)
         for kind in ("missing", "failed"):
             if (total := _total(standing, kind)) != 0:
-                found = worker.children(path, kind, _SHOWN, _SEARCH_SECONDS)
+                found = worker.children(parent, kind, _SHOWN, _SEARCH_SECONDS)
                 _print_children(to, standing, kind, total, list(islice(found, min(_SHOWN, total or _SHOWN))))
         if below := list(islice(worker.parents(_SHOWN + 1, reports_to=parent, state="open"), _SHOWN + 1)):
             to.out("\nOpen below:", style="bold")
@@ -198,13 +103,13 @@ def _outcome(_: click.Context, __: click.Parameter, value: str | None) -> str | 
 @click.option("--overdue", is_flag=True, help="Only open parents whose deadline has passed.")
 @click.option("--reports-to", metavar="PARENT", help="Only the level below this parent.")
 @click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="The most to show; 0 shows all.")
-@_lookup_options
+@lookup_options
 def list_parents(limit: int, url: str | None, wait: float, as_json: bool, settings: Settings, **filters: Any) -> None:
     """List parents: open ones with the oldest first, closed ones with the latest first.
 
     Exits with 3 if an owner does not answer.
     """
-    found = _Worker(url, wait, settings).parents(min(limit + 1 if limit else 1 << 30, lookups.MOST_PER_PAGE), **filters)
+    found = Worker(url, wait, settings).parents(min(limit + 1 if limit else 1 << 30, lookups.MOST_PER_PAGE), **filters)
     rows = islice(found, limit or None)
     if as_json:
         for row in rows:
