@@ -3,6 +3,6 @@
 from processor.client.client import Client
 from processor.client.cluster import ClientError
 from processor.client.rejects import Reject
-from processor.messages.outputs import Outcome, Summary
+from processor.messages.outputs import Outcome, Summary, Totals
 
-__all__ = ["Client", "ClientError", "Outcome", "Reject", "Summary"]
+__all__ = ["Client", "ClientError", "Outcome", "Reject", "Summary", "Totals"]

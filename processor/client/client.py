@@ -1,7 +1,6 @@
 """The client's public methods."""
 
 import asyncio
-import math
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from datetime import datetime
@@ -11,16 +10,26 @@ from typing import Any, Literal, Self, TypeVar
 import msgspec
 from aiokafka import ConsumerRecord
 
-from processor.client import reading
+from processor.client import reading, repairs
 from processor.client.cluster import ClientError, Cluster
-from processor.client.packing import Failures, checked, entries, id_text, not_bytes, pack_register, pack_results
+from processor.client.packing import (
+    Failures,
+    checked,
+    finite_seconds,
+    id_text,
+    instant_text,
+    not_bytes,
+    pack_register,
+    pack_results,
+    percentage,
+)
 from processor.client.reading import Batches, Start
 from processor.client.rejects import Reject
 from processor.client.sending import Sender
 from processor.client.waiting import Finder
 from processor.messages import limits
 from processor.messages.encoding import decode_outcome, decode_summary, encode_input
-from processor.messages.inputs import Cancel, Decide, Id, Reason, Register, ResolveRemaining, Result, kept_reason
+from processor.messages.inputs import Counting, Decide, Id, Reason, Register, Repair, Result, kept_reason
 from processor.messages.outputs import Outcome, Summary
 from processor.messages.records import Record
 from processor.settings import Settings, load_settings
@@ -82,34 +91,41 @@ class Client:
         reports_to: Id | None = None,
         children: Iterable[Id] | None = None,
         numbered_from: Literal[0, 1] | None = None,
+        count: Counting | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
         """Set a parent's terms. Any number of `children` may be given."""
         parent = id_text(parent_id, "parent_id")
-        if deadline is not None and not isinstance(deadline, datetime):
-            raise TypeError(f"deadline is {type(deadline).__name__}; use a datetime with a zone")
-        # JSON would have null in its place, and the parent no deadline.
-        if isinstance(timeout_seconds, float) and not math.isfinite(timeout_seconds):
-            raise ValueError(f"timeout_seconds is {timeout_seconds}; use a finite number, or None")
         terms = Register(
             parent_id=parent,
             expected=expected,
-            threshold_percentage=None if threshold_percentage is None else _percentage(threshold_percentage),
+            threshold_percentage=percentage(threshold_percentage),
             min_successes=min_successes,
             decide=decide,
-            deadline=None if deadline is None else deadline.isoformat(),
-            timeout_seconds=timeout_seconds,
+            deadline=instant_text(deadline),
+            timeout_seconds=finite_seconds(timeout_seconds, "timeout_seconds"),
             reports_to=not_bytes(reports_to, "reports_to"),
             numbered_from=numbered_from,
+            count=count,
         )
         if metadata is not None:
             terms.metadata = msgspec.Raw(msgspec.json.encode(dict(metadata)))
         await self._send(parent, pack_register(terms, children))
 
     async def report(
-        self, parent_id: Id, child_id: Id, status: str, *, reason: Reason = None, expected: int | None = None
+        self,
+        parent_id: Id,
+        child_id: Id,
+        status: str,
+        *,
+        reason: Reason = None,
+        expected: int | None = None,
+        revision: int | None = None,
     ) -> None:
-        """Report one child as "success", "failure", "pending", or a word that the workers' settings add."""
+        """Report one child as "success", "failure", "pending", or a word that the workers' settings add.
+
+        A higher `revision` than before corrects the child's final result.
+        """
         # Each call stays a record of its own. Merged, they would make an outcome's counts depend on timing.
         if type(parent_id) is not str or not 0 < len(parent_id) <= _SHORT:
             parent_id = id_text(parent_id, "parent_id")
@@ -121,9 +137,13 @@ class Client:
             raise ValueError("status is empty; use a word, such as 'success' or 'failure'")
         if expected is not None and (type(expected) is not int or not 0 < expected <= limits.CHILDREN):
             checked(Result(parent_id=parent_id, child_id=child_id, status="success", expected=expected))
+        if revision is not None and (type(revision) is not int or not 0 <= revision <= limits.REVISION):
+            checked(Result(parent_id=parent_id, child_id=child_id, status="success", revision=revision))
         if reason is not None:
             reason = kept_reason(reason)
-        result = Result(parent_id=parent_id, child_id=child_id, status=status, reason=reason, expected=expected)
+        result = Result(
+            parent_id=parent_id, child_id=child_id, status=status, reason=reason, expected=expected, revision=revision
+        )
         sender = self._sender or await self._start_sender()
         if sender.add(parent_id.encode(), encode_input(result)):
             await sender.pause()
@@ -141,22 +161,65 @@ class Client:
         succeeded: Iterable[Id] = (),
         failed: Failures = (),
         reason: Reason = None,
+        by: str | None = None,
+        must_exist: bool = False,
+        below: bool = True,
     ) -> None:
-        """Count the children listed, then give `status` to all others. It is one record, taken or refused whole."""
-        parent = id_text(parent_id, "parent_id")
-        message = ResolveRemaining(
-            parent_id=parent,
-            status=status,
-            succeeded=list(entries(succeeded, "succeeded")) or None,
-            failed=list(entries(failed, "failed")) or None,
-            reason=kept_reason(reason),
-        )
-        await self._send(parent, [checked(message)])
+        """Count the children listed, then give `status` to all others. It is one record, taken or refused whole.
 
-    async def cancel(self, parent_id: Id, *, reason: Reason = None) -> None:
-        """Close a parent. With no outcome yet, it fails."""
-        parent = id_text(parent_id, "parent_id")
-        await self._send(parent, [checked(Cancel(parent_id=parent, reason=kept_reason(reason)))])
+        It is refused while a parent below has no outcome, unless `below` is False.
+        """
+        await self._repair(
+            repairs.resolve(
+                parent_id, status, succeeded, failed, reason=reason, by=by, must_exist=must_exist, below=below
+            )
+        )
+
+    async def cancel(
+        self,
+        parent_id: Id,
+        *,
+        reason: Reason = None,
+        by: str | None = None,
+        must_exist: bool = False,
+        below: bool = True,
+    ) -> None:
+        """Close a parent, and the open ones below it. With no outcome yet, each fails."""
+        await self._repair(repairs.cancel(parent_id, reason=reason, by=by, must_exist=must_exist, below=below))
+
+    async def amend(
+        self,
+        parent_id: Id,
+        *,
+        revision: int,
+        expected: int | None = None,
+        threshold_percentage: Decimal | float | None = None,
+        min_successes: int | None = None,
+        deadline: datetime | None = None,
+        extend_seconds: float | None = None,
+        reason: Reason = None,
+        by: str | None = None,
+        must_exist: bool = False,
+        below: bool = True,
+    ) -> None:
+        """Change an open parent's terms, with a `revision` above that of its last amendment.
+
+        The deadlines below move with its own. An unknown parent is refused, whatever `must_exist` is.
+        """
+        message = repairs.amend(
+            parent_id,
+            revision,
+            expected=expected,
+            threshold_percentage=threshold_percentage,
+            min_successes=min_successes,
+            deadline=deadline,
+            extend_seconds=extend_seconds,
+            reason=reason,
+            by=by,
+            must_exist=must_exist,
+            below=below,
+        )
+        await self._repair(message)
 
     async def send_encoded(
         self, parent_ids: Sequence[str], values: Sequence[bytes], timestamps_ms: Sequence[int] | None = None
@@ -235,6 +298,9 @@ class Client:
             raise RuntimeError("The client is not open; use it inside `async with Client() as client`")
         return self._open_cluster
 
+    async def _repair(self, message: Repair) -> None:
+        await self._send(str(message.parent_id), [checked(message)])
+
     async def _send(self, parent_id: str, values: Iterable[bytes]) -> None:
         sender = self._sender or await self._start_sender()
         for value in values:
@@ -246,14 +312,6 @@ class Client:
         partitions = await self._cluster.partition_count(self.settings.input_topic)
         self._sender = self._sender or Sender(self._cluster, self.settings.input_topic, partitions)
         return self._sender
-
-
-def _percentage(value: Decimal | float) -> Decimal:
-    if isinstance(value, bool) or not isinstance(value, Decimal | float | int):
-        raise TypeError(f"threshold_percentage is {type(value).__name__}; use a number")
-    if not (exact := Decimal(str(value))).is_finite():
-        raise ValueError(f"threshold_percentage is {value}; use 0 to 100")
-    return exact
 
 
 async def _each(batches: Batches, read: Callable[[ConsumerRecord], _Message]) -> AsyncGenerator[_Message, None]:

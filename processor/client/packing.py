@@ -1,6 +1,9 @@
 """Turns a caller's arguments into record values: checked, and packed into as few records as fit."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -49,6 +52,29 @@ def not_bytes(value: Any, field: str) -> Any:
     if isinstance(value, _BYTES):
         raise TypeError(f"{field} has bytes for an ID; decode them to a string")
     return value
+
+
+def percentage(value: Decimal | float | None) -> Decimal | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Decimal | float | int):
+        raise TypeError(f"threshold_percentage is {type(value).__name__}; use a number")
+    if not (exact := Decimal(str(value))).is_finite():
+        raise ValueError(f"threshold_percentage is {value}; use 0 to 100")
+    return exact
+
+
+def instant_text(deadline: datetime | None) -> str | None:
+    if deadline is not None and not isinstance(deadline, datetime):
+        raise TypeError(f"deadline is {type(deadline).__name__}; use a datetime with a zone")
+    return None if deadline is None else deadline.isoformat()
+
+
+def finite_seconds(seconds: float | None, field: str) -> float | None:
+    """JSON would have null in the place of an infinity, and the field would be lost."""
+    if isinstance(seconds, float) and not math.isfinite(seconds):
+        raise ValueError(f"{field} is {seconds}; use a finite number, or None")
+    return seconds
 
 
 def entries(children: Failures, field: str) -> Iterator[Any]:

@@ -13,8 +13,10 @@ from processor.messages.spellings import squeezed
 
 _DELIMITERS = ",;\t|"
 _NEAR = 0.85
+_PLAIN_WORDS = ("count", "below", "by")  # Other words are near them, such as County.
 _IN_SECONDS = re.compile(r"\((s|secs?|seconds)\)", re.IGNORECASE)
 COLUMNS = 1000
+SECONDS = ("timeout_seconds", "extend_seconds")
 
 
 def _squeezed(heading: str) -> str:
@@ -64,12 +66,12 @@ def header_in(number: int, line: str) -> Header | None:
 def _check(number: int, headings: list[str], fields: list[str | None]) -> None:
     if len(headings) > COLUMNS:
         raise FileError(number, f"the header has {len(headings)} columns; use at most {COLUMNS}")
-    absent = {name: field for name, field in (_FIELDS | _SHORT_FORMS).items() if field not in fields}
+    absent = {name: field for name, field in (_FIELDS | _SHORT_FORMS).items() if field not in (*fields, *_PLAIN_WORDS)}
     for at, (heading, field) in enumerate(zip(headings, fields, strict=True)):
         if field and (first := fields.index(field)) < at:
             raise FileError(number, f"both {shown(headings[first])} and {shown(heading)} hold {field}; rename one")
-        if field == "timeout_seconds" and "(" in heading and not _IN_SECONDS.search(heading):
-            raise FileError(number, f"the heading {shown(heading)} names another unit; give timeout_seconds")
+        if field in SECONDS and "(" in heading and not _IN_SECONDS.search(heading):
+            raise FileError(number, f"the heading {shown(heading)} names another unit; give {field}")
         # A typo must not fall back to a default.
         if not field and (near := get_close_matches(_squeezed(heading)[:100], absent, 1, _NEAR)):
             fix = f"call it {absent[near[0]]}, or something unlike that to have it ignored"

@@ -5,22 +5,23 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import compress
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from processor.files import values
 from processor.files.batch import FileError, Lines, ReadOptions
-from processor.files.header import Header
+from processor.files.header import SECONDS, Header
 from processor.files.text import ENCODING_FIX, LINE_CHARACTERS, Block
 from processor.messages import limits
 from processor.messages.decoding import Decoded
-from processor.messages.inputs import Count, Result
+from processor.messages.inputs import Count, Repair, Result
 from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.times import rfc3339
 
 _IDS = ("parent_id", "child_id", "reports_to")
 _PLAIN_FIELDS = {"parent_id", "child_id", "status", "reason", "expected"}
+_REPAIRS = {kind.__struct_config__.tag for kind in get_args(Repair)}
 _SURELY_FITTING_CHARACTERS = limits.VALUE_BYTES // 7  # JSON spends at most six bytes on a character.
 _BLANKS = [char for char in map(chr, range(128)) if char.isspace() and char != "\n"]
 _UNDECODED = re.compile("[\ud800-\udfff]")
@@ -130,6 +131,10 @@ class Table:
         if self._warn and (doubt := values.fraction_among(columns.get("threshold_percentage", ()))):
             self._warn(f"line {numbers[doubt[0]]}: {doubt[1]}")
             self._warn = None  # Once is enough.
+        for field in columns.keys() & {"by", "below"}:  # An export may have such a column, filled on every row.
+            kinds = columns.get("type") or [""] * len(numbers)
+            repairs = {kind for kind in set(kinds) if _word(kind) in _REPAIRS}
+            columns[field] = [cell if kind in repairs else "" for cell, kind in zip(columns[field], kinds, strict=True)]
         cells: dict[str, list[Any]] = {field: columns[field] for field in self._fields}
         for field in filter(self._converters.__contains__, self._fields):
             cells[field] = values.each(self._converters[field], cells[field], refusals)
@@ -197,15 +202,20 @@ def _without_idle_quotes(text: str, delimiter: str) -> str:
 
 
 def _converters(delimiter: str, options: ReadOptions) -> dict[str, Callable[[str], object]]:
-    counts = ("expected", "min_successes", "numbered_from")
+    counts = ("expected", "min_successes", "numbered_from", "revision")
     return {
         **{field: partial(values.number, field, True, delimiter) for field in counts},
-        "timeout_seconds": partial(values.number, "timeout_seconds", False, delimiter),
+        **{field: partial(values.number, field, False, delimiter) for field in SECONDS},
+        **{field: partial(values.switch, field) for field in ("must_exist", "below")},
         "threshold_percentage": values.percentage,
         "deadline": lambda cell: rfc3339(values.instant_ms("deadline", options, cell)),
-        **dict.fromkeys(("type", "decide"), lambda cell: "_".join(cell.lower().replace("-", " ").split())),
+        **dict.fromkeys(("type", "decide", "count"), _word),
         **dict.fromkeys(("children", "succeeded", "failed", "metadata"), _json),
     }
+
+
+def _word(cell: str) -> str:
+    return "_".join(cell.lower().replace("-", " ").split())
 
 
 def _json(cell: str) -> object:

@@ -34,6 +34,7 @@ _FLOAT_ENDS = re.compile(r"\.0+\n"), re.compile(r",0+\n"), re.compile(r"\.[0-9]+
 _MISHAPS = NO_VALUE | dict.fromkeys(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"), "a spreadsheet's error")
 _NO_ID = frozenset(_MISHAPS)
 _NULLS = frozenset({"NULL", "\\N"})
+_SWITCHES = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(("false", "f", "no", "0"), False)
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 
 
@@ -163,6 +164,12 @@ def number(field: str, whole: bool, delimiter: str, text: str) -> str:
     else:
         return text
     return f"{units}.{decimals}" if decimals and decimals.strip("0") else units
+
+
+def switch(field: str, text: str) -> bool:
+    if (meant := _SWITCHES.get(text.lower())) is None:
+        raise _malformed(field, text, "; use true or false")
+    return meant
 
 
 def without_nulls(column: list[str]) -> list[str]:

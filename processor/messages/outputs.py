@@ -51,8 +51,8 @@ class Repaired(Struct, gc=False):
 
     type: Literal["cancel", "resolve_remaining", "amend"]
     at: Annotated[Instant, Meta(description="The time of its record.")]
-    by: str | None
-    reason: str | None
+    by: Annotated[str | None, Meta(description="Who sent it.")]
+    reason: Annotated[str | None, Meta(description="Why.")]
     changes: Annotated[dict[str, tuple[Any, Any]], Meta(description="Each field that changed: before, then after.")]
     via: Annotated[str | None, Meta(description="The parent above, if the repair came down from there.")] = None
 

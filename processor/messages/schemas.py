@@ -50,6 +50,8 @@ def _schema(kind: type) -> Json:
     ]
     plain = msgspec.defstruct(kind.__name__, raw, bases=(kind,), namespace={"__doc__": kind.__doc__}, kw_only=True)
     _, parts = msgspec.json.schema_components([plain], ref_template="#/definitions/{name}")
+    if kind in OUTPUTS.values():
+        parts = with_all_required(parts)
     schema = {"$schema": _DRAFT, **parts.pop(kind.__name__)}
     if kind is Result:
         del schema["additionalProperties"]
@@ -57,6 +59,11 @@ def _schema(kind: type) -> Json:
         schema["allOf"] = [{"anyOf": [{"properties": {term: {"type": "null"}}} for term in pair]} for pair in pairs]
     whole: Json = cleaned(schema | ({"definitions": parts} if parts else {}))
     return whole
+
+
+def with_all_required(schemas: Json) -> Json:
+    """A worker writes every field. The types have defaults only so that they read what earlier releases wrote."""
+    return {name: schema | {"required": list(schema["properties"])} for name, schema in schemas.items()}
 
 
 def cleaned(node: Any) -> Any:

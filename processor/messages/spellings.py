@@ -28,7 +28,7 @@ _MEANT = {squeezed(name): name for name in _OWN} | {
     **dict.fromkeys(("minsuccess", "minimumsuccesses"), "min_successes"),
     **dict.fromkeys(("timeoutsecs", "timeoutsec"), "timeout_seconds"),
 }
-TERMS = frozenset(Terms.__struct_fields__) - {"parent_id"}
+TERMS = frozenset({*Terms.__struct_fields__, "revision"}) - {"parent_id"}  # Each can change a verdict.
 
 
 def extras(names: Iterable[str]) -> list[str]:
@@ -67,4 +67,4 @@ def _decoder(names: tuple[str, ...]) -> Callable[[bytes], Result]:
 
 
 def _type_for(name: str) -> Any:
-    return None if meant(name) in Terms.__struct_fields__ else msgspec.Raw
+    return None if meant(name) in TERMS or meant(name) == "parent_id" else msgspec.Raw

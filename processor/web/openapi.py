@@ -12,7 +12,7 @@ import orjson
 from processor.messages import limits
 from processor.messages.lookups import ChildrenPage, ChildrenQuery, ParentsPage, ParentsQuery, Problem
 from processor.messages.outputs import Standing
-from processor.messages.schemas import Json, cleaned
+from processor.messages.schemas import Json, cleaned, with_all_required
 from processor.web.errors import BadRequest, Forbidden, NoAnswer, NotFound, Unauthorized, Unavailable
 
 _REFERENCE = "#/components/schemas/{name}"
@@ -47,7 +47,7 @@ def document() -> bytes:
         "security": [{"bearer": []}, {"basic": []}],
         "paths": paths,
         "components": {
-            "schemas": cleaned(schemas),
+            "schemas": cleaned(with_all_required(schemas)),
             "securitySchemes": {
                 "bearer": {"type": "http", "scheme": "bearer", "description": "The http_token, if one is set."},
                 "basic": {"type": "http", "scheme": "basic", "description": "Any user, with the token as password."},

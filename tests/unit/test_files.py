@@ -254,3 +254,33 @@ def test_a_pipe_gives_each_line_as_it_comes_with_the_time_of_reading():
         sink.write(stamped(None).encode() + b"\n")
         batch = next(read(source))
     assert before_ms <= batch.timestamps[0] <= time.time_ns() // 1_000_000
+
+
+def test_repairs_and_corrections_mean_the_same_in_both_formats():
+    table = """Type,Parent,Child,Status,Count,Revision,Extend Seconds,By,Must Exist,Below
+Register,p,,,Leaves,,,,,
+,p,a,success,,2.0,,,,
+Amend,p,,,,1,"1,800",ops-3,,No
+cancel,p,,,,,,ops-3,TRUE,
+"""
+    lines = [
+        {"type": "register", "count": "leaves"},
+        {"child_id": "a", "status": "success", "revision": 2},
+        {"type": "amend", "revision": 1, "extend_seconds": 1800, "by": "ops-3", "below": False, "timestamp": None},
+        {"type": "cancel", "by": "ops-3", "must_exist": True},
+    ]
+    from_table = meaning(table)
+    assert from_table == meaning("".join(json.dumps({"parent_id": "p"} | line) + "\n" for line in lines))
+    assert [parent for _, parent, _ in from_table] == ["p"] * 4
+
+
+def test_an_export_s_own_columns_do_not_spoil_its_other_rows():
+    _, message = only("type,parent,expected,By,Below,County\nregister,p,3,Ann,100,Kent\n")
+    assert message.expected == 3
+
+
+def test_a_switch_or_a_heading_that_could_be_misread_is_refused():
+    assert refusal_of("type,parent,below\ncancel,p,maybe\n") == "below is 'maybe'; use true or false"
+    for heading, fix in (("Extend seconds (min)", "give extend_seconds"), ("Revison", "call it revision")):
+        with pytest.raises(FileError, match=fix):
+            entries(f"type,parent,{heading}\namend,p,1\n")

@@ -27,6 +27,12 @@ def test_a_schema_is_valid_and_describes_each_field(name):
         assert {field for field, rule in part["properties"].items() if "description" not in rule} <= {"type"}
 
 
+def test_every_field_of_an_output_is_required():
+    parts = [*map(load, schemas.OUTPUTS), *load("summary")["definitions"].values()]
+    for part in (*parts, *load("openapi")["components"]["schemas"].values()):
+        assert part["required"] == list(part["properties"])
+
+
 def test_the_asyncapi_document_refers_to_each_schema():
     messages = [each for channel in load("asyncapi")["channels"].values() for each in channel["messages"].values()]
     targets = [each["payload"]["schema"]["$ref"] if "payload" in each else each["headers"]["$ref"] for each in messages]
@@ -43,6 +49,13 @@ def test_the_asyncapi_document_refers_to_each_schema():
         ({"type": "results", "succeeded": ["a", 1], "failed": [{"child_id": "b", "reason": 4}]}, True),
         ({"type": "resolve_remaining", "status": "success", "failed": None, "reason": "rejects only"}, True),
         ({"type": "cancel", "reason": "refused"}, True),
+        ({"type": "cancel", "by": "ops-3", "must_exist": True, "below": False}, True),
+        ({"type": "amend", "revision": "1", "expected": 9, "extend_seconds": 1.5, "by": 7}, True),
+        (result("a+", revision=2, count="leaves"), True),
+        (result("a+", revision=-1), False),
+        (register(count="all"), False),
+        ({"type": "amend", "expected": 9}, False),
+        ({"type": "amend", "revision": 1, "deadline": "2027-01-02T16:00:00Z", "extend_seconds": 1}, False),
         ({"child_id": "a"}, False),
         ({"child_id": "", "status": "success"}, False),
         (register("many"), False),

@@ -182,6 +182,8 @@ def test_an_id_that_a_data_frame_wrote_as_a_json_decimal_is_the_integer():
         ("timeout.seconds", "timeout_seconds"),
         ("ReportsTo", "reports_to"),
         ("NUMBERED_FROM", "numbered_from"),
+        ("Count", "count"),
+        *((name, "revision") for name in ("Revision", "REVISION", "_revision")),
     ],
 )
 def test_another_spelling_of_a_term_is_refused_unless_it_is_null(name, term):
