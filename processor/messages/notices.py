@@ -1,27 +1,49 @@
 """What shards tell each other through the routing topic, besides forwards and roll-ups. Users never see these."""
 
+from operator import add, sub
+from typing import NamedTuple
+
 from msgspec import Struct
 
 
-class Progress(Struct, array_like=True, frozen=True, gc=False):
-    """How an open parent stands, as far as the one above must know."""
+class Share(NamedTuple):
+    """What a parent adds to the sums of the one above. The same type holds those sums, and changes to them."""
 
-    timed: bool  # It has a deadline.
-    due_ms: int | None  # It, or a parent below it, has yet to act on this time. None if nothing is pending.
+    parents: int = 0
+    open: int = 0  # With no summary yet.
+    timed: int = 0  # Open, with a deadline.
+    undecided: int = 0
+    unknown: int = 0  # The number of its leaves is not known.
+    expected: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+    def plus(self, other: "Share") -> "Share":
+        return Share._make(map(add, self, other))
+
+    def minus(self, other: "Share") -> "Share":
+        return Share._make(map(sub, self, other))
+
+
+NO_SHARE = Share()
+Step = tuple[int, Share]  # A share, from this time on. The time 0 is that of a record which is never late.
 
 
 class Report(Struct, tag=0, array_like=True, gc=False):
-    """To the parent above, when a parent joins it, when its progress changes, and with None when it is done."""
+    """To the parent above, once a commit: how a parent's share has moved. It may ride on the roll-up."""
 
     child: str
     linked_ms: int
-    progress: Progress | None
+    steps: list[Step]
+    due_ms: int | None  # It, or a parent below it, has yet to act on this time. None if nothing is pending.
+    is_first: bool = False
+    is_last: bool = False  # The link is undone.
 
 
-class Wait(Struct, tag=1, array_like=True, gc=False):
-    """One more open parent below has a deadline, or one fewer. It is split from a report to wait for its time."""
+class Change(Struct, tag=1, array_like=True, gc=False):
+    """One step of a report, as a difference. It is split from the report to wait for its time."""
 
-    change: int
+    share: Share
 
 
 class Probe(Struct, tag=2, array_like=True, gc=False):
@@ -35,4 +57,13 @@ class Retell(Struct, tag=3, array_like=True, gc=False):
     """To a shard: routed records were lost, so send every roll-up and report again."""
 
 
-Notice = Report | Wait | Probe | Retell
+class Order(Struct, tag=4, array_like=True, gc=False):
+    """A repair on its way down: a cancel, or a move of the deadline."""
+
+    above: str
+    by: str | None
+    reason: str | None
+    move_ms: int | None = None  # None cancels.
+
+
+Notice = Report | Change | Probe | Retell | Order

@@ -1,14 +1,17 @@
 """Counting children. Each is counted once, and its first final result stands."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from processor.messages import limits
-from processor.messages.inputs import Entry, Id, Lists, Reason, checked_id, kept_reason
+from processor.messages.inputs import Entry, Id, Lists, Reason, ResolveRemaining, checked_id, kept_reason
 from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.statuses import FAILURE, PENDING, SUCCESS, Status
 from processor.rules import rolls
 from processor.rules.parent import Parent
 from processor.rules.terms import too_late
+
+Count = Callable[[Parent, Id, Status, Reason, int], bool | Code]
 
 _SHORT = limits.SURELY_SHORT_ID_CHARACTERS
 
@@ -91,7 +94,7 @@ def explain(parent: Parent, child: Id, status: Status, code: Code) -> Refusal:
     return Refusal(
         code,
         f"{subject} is reported as {status}, but is counted as {FAILURE if status is SUCCESS else SUCCESS}; "
-        "the first result stands, so report a retry under a new parent",
+        "the first result stands, so send a correction with a higher revision",
     )
 
 
@@ -104,7 +107,7 @@ class Counted(NamedTuple):
     refusals: list[Refusal]  # The first of each code.
 
 
-def count_lists(parent: Parent, lists: Lists, at_ms: int) -> Counted:
+def count_lists(parent: Parent, lists: Lists, at_ms: int, count: Count) -> Counted:
     counted = entries = refused = 0
     refusals: dict[Code, Refusal] = {}
     status: Status
@@ -125,14 +128,19 @@ def count_lists(parent: Parent, lists: Lists, at_ms: int) -> Counted:
     return Counted(counted, entries - counted - refused, refused, list(refusals.values()))
 
 
-def resolve(parent: Parent, lists: Lists, status: Status, reason: Reason, at_ms: int) -> Counted:
+def resolve(parent: Parent, lists: ResolveRemaining, status: Status, at_ms: int, count: Count) -> Counted:
     """Count the lists, and give the status to all other children. Raises, leaving the parent half-changed."""
-    result = count_lists(parent, lists, at_ms)
+    result = count_lists(parent, lists, at_ms, count)
     refusals = result.refusals
     if parent.forgotten or (parent.closed_by != "complete" and parent.is_over(at_ms)):
         refusals.append(too_late(parent, "resolve_remaining"))
     if parent.expected is None:
         refusals.append(Refusal(Code.EXPECTED_UNKNOWN, "the parent's expected is unknown; register it first"))
+    if lists.below is not False and parent.closed_by is None and parent.below and parent.below.sums.undecided > 0:
+        fix = "settle those first, or set below to false to count them as children with this status"
+        refusals.append(
+            Refusal(Code.LEVELS_OPEN, f"{parent.below.sums.undecided} parents below have no outcome; {fix}")
+        )
     if refusals or parent.expected is None:
         raise min(refusals, key=lambda refusal: list(Code).index(refusal.code))
     if parent.closed_by is None:
@@ -141,5 +149,6 @@ def resolve(parent: Parent, lists: Lists, status: Status, reason: Reason, at_ms:
             parent.succeeded += remaining
         else:
             parent.failed += remaining
-        parent.resolved, parent.note = status, kept_reason(reason)
+        parent.resolved, parent.resolved_count, parent.note = status, remaining, kept_reason(lists.reason)
+    parent.leaves_below_open |= lists.below is False
     return result

@@ -8,9 +8,10 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from processor.messages.inputs import Decide
-from processor.messages.notices import Progress
+from processor.messages.inputs import Counting, Decide
+from processor.messages.notices import NO_SHARE, Share, Step
 from processor.messages.outputs import Cause, ClosedBy, Verdict
+from processor.messages.records import Record
 from processor.messages.statuses import Status
 
 Children = dict[str, str | None]  # IDs in the order they came; a failure has its reason.
@@ -36,6 +37,7 @@ class Held(Struct, array_like=True, gc=False):
     serial: int = 0
     floors_ms: dict[int, int] = {}  # By input partition: its later records must not overtake the one held there.
     above: str | None = None  # A `reports_to` among them.
+    orders_ms: list[int] = []  # The times of those that may send a repair down.
 
 
 class Link(Struct, array_like=True, gc=False):
@@ -45,15 +47,28 @@ class Link(Struct, array_like=True, gc=False):
     at_ms: int
     partition: int | None = None
     offset: int | None = None
-    told: Progress | None = None
+    has_told: bool = False
+    share: Share = NO_SHARE  # As of the last step.
+    due_ms: int | None = None
+    steps: list[Step] = []  # Not sent yet, and so never stored.
 
 
 class Below(Struct, array_like=True, gc=False):
     """About the parents that report to this one."""
 
-    open: int = 0
-    timed: int = 0  # Open with a deadline, as of the records applied so far.
+    joined: int = 0
     first_due: Place | None = None
+    sums: Share = NO_SHARE  # Without the changes that are held.
+    latest_ms: int = 0  # The time of the latest change among them.
+    successes: int = 0  # Children that are such parents, by what they are counted as.
+    failures: int = 0
+
+
+class Passing(Struct, array_like=True, gc=False):
+    """A repair that has not been passed to every parent below yet."""
+
+    record: Record
+    next_child: str = ""
 
 
 class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -95,17 +110,37 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
     resolved: Status | None = None
     note: str | None = None
     metadata: bytes | None = None  # Empty once the archive has it.
-    unborn: bool = False  # Only a place for `held` and `below`: no record of its own has been applied.
+    by: str | None = None
+    resolved_count: int | None = None
+    repairs: int = 0  # How many there have been.
+    cancelled_by: Record | None = None  # The order for every parent that joins below.
+    tied: bool = False  # It has one of the next five, so its results need a closer look.
     link: Link | None = None
+    unborn: bool = False  # Only a place for `held` and `below`: no record of its own has been applied.
     below: Below | None = None
     held: Held | None = None
+    revised: bool = False  # A child has a revision.
+    corrected: bool = False  # A revision has replaced a child's own result.
+    count: Counting | None = None
+    awaits_below: bool = False  # It has closed, and its summary waits.
+    leaves_below_open: bool = False  # It was resolved without them.
+    owes_roll_up: bool = False
     earliest_roll_up_ms: int = 0  # The level above cannot hear of an outcome before the records that allow it.
+    overdue_from_ms: int = 0  # When it was given a deadline that had passed.
     decided_untimed: bool = False
+    passing: list[Passing] | None = None
+    amended: tuple[int, str] | None = None  # The last amendment's revision and content.
+    replaced: dict[str, list[str]] | None = None  # By term.
     surveyed: bool = False  # `highest_number` and the next two cover all counted children.
     has_zero: bool = False
     unnumbered: str | None = None  # A counted child whose ID is no number.
     filed_wake: int | None = None
-    overdue_from_ms: int = 0  # When it was given a deadline that had passed.
+    filed_order: int | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """It has no summary yet."""
+        return self.closed_by is None or self.awaits_below
 
     def pack(self) -> None:
         """Move the successes to `packed`. A child found in that text is only a candidate: `unpack` decides."""

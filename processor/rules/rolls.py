@@ -1,9 +1,14 @@
 """Reading a parent's children back, wherever they are kept."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from processor.messages import limits
+from processor.messages.statuses import FAILURE, SUCCESS
 from processor.rules.parent import Archive, Children, Parent, Roll
+from processor.rules.shelves import Shelves
+
+Listed = tuple[int, str, str | None]  # A place on a page, a child, and its reason.
 
 
 def number_of(child: str) -> int | None:
@@ -50,14 +55,25 @@ def first_unreported(archive: Archive | None, parent_id: str, parent: Parent) ->
     return list(found)
 
 
-def first_failures(archive: Archive | None, parent_id: str, parent: Parent) -> Children:
+def as_corrected(shelves: Shelves, parent_id: str, parent: Parent, roll: Roll, page: Children) -> Iterator[Listed]:
+    """Those children of a page of results whose result still is the roll's, each with its place and its reason."""
+    status = FAILURE if roll is Roll.FAILURES else SUCCESS
+    for at, (child, reason) in enumerate(page.items()):
+        revised = shelves.revised.get(parent_id, (0, child)) if parent.corrected else None
+        if revised is None or revised.status == status:
+            yield at, child, revised.reason if revised else reason
+
+
+def first_failures(shelves: Shelves, parent_id: str, parent: Parent) -> Children:
+    if parent.archived is None and not parent.corrected and parent.resolved is None:
+        return dict(islice(parent.failures.items(), limits.LISTED_CHILDREN))
     found: Children = {}
-    for page in pages(archive, parent_id, parent, Roll.FAILURES):
-        for child, reason in page.items():
+    for page in pages(shelves.archive, parent_id, parent, Roll.FAILURES):
+        for _, child, reason in as_corrected(shelves, parent_id, parent, Roll.FAILURES, page):
             found.setdefault(child, reason)
-            if len(found) == limits.LISTED_CHILDREN:
+            if len(found) == min(parent.failed, limits.LISTED_CHILDREN):
                 return found
-    if parent.resolved == "failure" and parent.named:
+    if parent.resolved == FAILURE and parent.named:
         room = limits.LISTED_CHILDREN - len(found)
-        found |= dict.fromkeys(first_unreported(archive, parent_id, parent)[:room])
+        found |= dict.fromkeys(first_unreported(shelves.archive, parent_id, parent)[:room], parent.note)
     return found

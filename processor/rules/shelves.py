@@ -8,9 +8,11 @@ from msgspec import Struct
 from sortedcontainers import SortedDict
 
 from processor.messages.decoding import Decoded
-from processor.messages.notices import Notice
+from processor.messages.notices import NO_SHARE, Notice, Share
+from processor.messages.outputs import Repaired
 from processor.messages.records import Record
-from processor.rules.parent import Place
+from processor.messages.statuses import Status
+from processor.rules.parent import Archive, Place
 
 T = TypeVar("T")
 
@@ -18,10 +20,20 @@ Kept = tuple[Record, Decoded | Notice]
 
 
 class Joined(Struct, array_like=True, gc=False):
-    """An open parent below, as it last reported."""
+    """A parent below, as it last reported."""
 
-    due_ms: int | None
-    timed_from_ms: int | None
+    linked_ms: int
+    share: Share = NO_SHARE  # None at all while its link is still among its held records.
+    due_ms: int | None = None
+    counted_as: Status | None = None
+
+
+class Revised(Struct, array_like=True, gc=False):
+    """The result that stands for a child with a revision."""
+
+    revision: int
+    status: Status
+    reason: str | None
 
 
 class Shelf(Protocol[T]):
@@ -59,6 +71,11 @@ class MemoryShelf(Generic[T]):
 
 @dataclass(frozen=True)
 class Shelves:
+    """All that is kept beside the parents' own records."""
+
     held: Shelf[Kept] = field(default_factory=MemoryShelf)  # By time, then by arrival.
     joined: Shelf[Joined] = field(default_factory=MemoryShelf)  # By ID alone, with the time 0.
     due: Shelf[bool] = field(default_factory=MemoryShelf)  # The joined parents that have something due, by when.
+    revised: Shelf[Revised] = field(default_factory=MemoryShelf)  # By ID alone.
+    history: Shelf[Repaired] = field(default_factory=MemoryShelf)  # By number.
+    archive: Archive | None = None

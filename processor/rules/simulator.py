@@ -14,7 +14,7 @@ from processor.messages.records import Incoming, Record
 from processor.messages.refusals import Refusal
 from processor.messages.routed import decode_routed
 from processor.messages.times import to_ms
-from processor.rules import reports, rolls, timing
+from processor.rules import reports, timing
 from processor.rules.engine import Engine, Entry
 from processor.rules.parent import Parent
 from processor.rules.policy import Policy
@@ -68,6 +68,7 @@ class Simulator:
         """Apply them as a worker does that finds them all waiting: no time passes."""
         while not self.engine.fold(entries):
             self._deliver()
+        self._deliver()
 
     def advance(self, to: datetime) -> None:
         """Let time pass. A deadline fires once the clock is past it."""
@@ -76,10 +77,8 @@ class Simulator:
     def standing(self, parent_id: str) -> Standing:
         if (parent := self._parents[parent_id]).unborn:
             raise KeyError(parent_id)
-        missing = None
-        if parent.named:
-            missing = [] if parent.closed_by == "complete" else rolls.first_unreported(None, parent_id, parent)
-        return reports.standing(parent_id, parent, None, missing)
+        missing = reports.missing(parent_id, parent, self._shelves) if parent.named else None
+        return reports.standing(parent_id, parent, self._shelves, None, missing)
 
     def _advance(self, now_ms: int) -> None:
         self.now_ms = now_ms
@@ -95,12 +94,14 @@ class Simulator:
                 self._deliver()
 
     def _deliver(self) -> None:
+        self.engine.flush()
         while self._routed:
             records = list(self._routed)
             self._routed.clear()
             entries = zip(records, *decode_routed(records), strict=True)
             while not self.engine.fold(entries):
                 pass
+            self.engine.flush()
 
     # The engine's sink.
 

@@ -1,7 +1,8 @@
 """A parent's terms.
 
 A term is set once. Repeating it changes nothing, and a contradiction is refused. The record that makes
-`expected` known freezes the threshold and `decide`, defaults included. Only a deadline moves, and only later.
+`expected` known freezes the threshold, `decide` and `count`, defaults included. Only a deadline moves, and only later.
+Any other change needs an amendment.
 """
 
 import json
@@ -18,9 +19,10 @@ from processor.messages.inputs import Register, Terms, checked_id
 from processor.messages.records import Incoming, lateness_ms
 from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.times import PLAUSIBLE_FROM_MS, in_range, rfc3339, to_ms
-from processor.rules import reports
+from processor.rules import reports, totals
 from processor.rules.parent import Archive, Parent
 
+_SET_ONCE = "a term is set once, so repeat it, amend it or use a new parent ID"
 _Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 _exact_json = msgspec.json.Decoder(float_hook=Decimal).decode
 _all_terms = attrgetter(*(name for name in Terms.__struct_fields__ if name != "parent_id"))
@@ -43,28 +45,46 @@ def set_terms(
     archive: Archive | None,
 ) -> bool:
     """Apply a message's terms, or raise and leave the parent half-changed. True if it extends a deadline too late."""
-    expected = terms.expected
-    if expected is not None and expected > limits.CHILDREN:
-        raise Refusal(Code.TOO_LARGE, f"expected is {shown(expected)}; use at most {limits.CHILDREN}")
+    if parent.replaced is not None:
+        terms = _without_replaced(parent_id, terms, parent.replaced)
+    expected = check_expected(terms.expected)
     is_open = parent.closed_by is None and (parent.deadline is None or lateness_ms(record) <= parent.deadline)
     late = False
     if not only_count:
-        checked = _check(parent_id, terms, record.timestamp)
+        checked = check(parent_id, terms, record.timestamp)
         late = _set_others(parent_id, parent, checked, is_open, lateness_ms(record), archive)
     if expected is not None and expected != parent.expected:
         _agree("expected", expected, parent.expected)
         if is_open:
             parent.expected = expected
-            if parent.min_successes is not None:
-                parent.required = parent.min_successes
-            else:
-                if parent.percentage is None:
-                    parent.percentage = default
-                numerator, denominator = parent.percentage.as_integer_ratio()
-                parent.required = -(-expected * numerator // (denominator * 100))
+            fix_threshold(parent, expected, default)
     if is_open and parent.expected is not None:
-        _check_fit(parent, parent.expected)
+        check_fit(parent, parent.expected)
     return late
+
+
+def _without_replaced(parent_id: str, terms: Terms, replaced: dict[str, list[str]]) -> Terms:
+    """Producers go on repeating what an amendment has replaced."""
+    checked = check(parent_id, terms, 0)
+    given = {
+        "expected": terms.expected,
+        "threshold_percentage": checked.percentage,
+        "min_successes": terms.min_successes,
+        "deadline": checked.deadline,
+    }
+    return msgspec.structs.replace(terms, **{term: None for term in replaced if str(given[term]) in replaced[term]})
+
+
+def check_expected(expected: int | None) -> int | None:
+    if expected is not None and expected > limits.CHILDREN:
+        raise Refusal(Code.TOO_LARGE, f"expected is {shown(expected)}; use at most {limits.CHILDREN}")
+    return expected
+
+
+def fix_threshold(parent: Parent, expected: int, default: int | Decimal) -> None:
+    if parent.min_successes is None and parent.percentage is None:
+        parent.percentage = default
+    parent.required = totals.required_of(parent, expected)
 
 
 def exact_percentage(value: int | Decimal) -> int | Decimal:
@@ -87,7 +107,7 @@ def after_timeout(at_ms: int, seconds: float) -> int:
     return in_range(at_ms + round(seconds * 1000))
 
 
-class _Checked(msgspec.Struct, gc=False):
+class Checked(msgspec.Struct, gc=False):
     """A message's terms, each valid on its own."""
 
     given: Terms
@@ -98,15 +118,15 @@ class _Checked(msgspec.Struct, gc=False):
     metadata: bytes | None = None
 
 
-def _check(parent_id: str, terms: Terms, at_ms: int) -> _Checked:
-    checked = _Checked(terms)
+def check(parent_id: str, terms: Terms, at_ms: int) -> Checked:
+    checked = Checked(terms)
     if terms.threshold_percentage is not None:
-        _not_both("threshold_percentage", "min_successes", terms.min_successes)
+        not_both("threshold_percentage", "min_successes", terms.min_successes)
         checked.percentage = exact_percentage(terms.threshold_percentage)
     if terms.min_successes is not None and terms.min_successes > limits.CHILDREN:
         raise Refusal(Code.TOO_LARGE, f"min_successes is {shown(terms.min_successes)}; use at most {limits.CHILDREN}")
     if terms.deadline is not None:
-        _not_both("deadline", "timeout_seconds", terms.timeout_seconds)
+        not_both("deadline", "timeout_seconds", terms.timeout_seconds)
         checked.deadline = _check_deadline(terms.deadline)
     elif (seconds := terms.timeout_seconds) is not None:
         if seconds > limits.TIMEOUT_SECONDS:
@@ -118,7 +138,7 @@ def _check(parent_id: str, terms: Terms, at_ms: int) -> _Checked:
             raise Refusal(Code.MALFORMED, f"reports_to is {shown(parent_id)}, the parent itself; name the one above")
     if type(terms) is Register:
         if terms.children is not None:
-            _not_both("children", "numbered_from", terms.numbered_from)
+            not_both("children", "numbered_from", terms.numbered_from)
             checked.children = [checked_id(child, "an entry of children") for child in terms.children]
         if (text := bytes(terms.metadata)) != b"null":
             checked.metadata = _check_metadata(text)
@@ -137,7 +157,7 @@ def _check_deadline(text: str) -> int:
     return in_range(deadline_ms)
 
 
-def _not_both(given: str, other: str, other_value: object) -> None:
+def not_both(given: str, other: str, other_value: object) -> None:
     if other_value is not None:
         raise Refusal(Code.MALFORMED, f"both {given} and {other} are set; use one of them")
 
@@ -162,8 +182,8 @@ def _check_metadata(text: bytes) -> bytes:
     raise too_deep
 
 
-def _contradiction(message: str) -> Refusal:
-    return Refusal(Code.CONFLICTING_REGISTRATION, f"{message}; a term is set once, so repeat it or use a new parent ID")
+def _contradiction(message: str, fix: str = _SET_ONCE) -> Refusal:
+    return Refusal(Code.CONFLICTING_REGISTRATION, f"{message}; {fix}")
 
 
 def _agree(term: str, given: object, standing: object) -> None:
@@ -177,7 +197,7 @@ def _exclude(term: str, given: object, other: str, standing: object) -> None:
 
 
 def _set_others(
-    parent_id: str, parent: Parent, terms: _Checked, is_open: bool, at_ms: int, archive: Archive | None
+    parent_id: str, parent: Parent, terms: Checked, is_open: bool, at_ms: int, archive: Archive | None
 ) -> bool:
     given = terms.given
     _agree("threshold_percentage", terms.percentage, parent.percentage)
@@ -185,6 +205,7 @@ def _set_others(
     _exclude("threshold_percentage", terms.percentage, "min_successes", parent.min_successes)
     _exclude("min_successes", given.min_successes, "a threshold_percentage", parent.percentage)
     _agree("decide", given.decide, parent.decide or (None if parent.expected is None else "early"))
+    _agree("count", given.count, parent.count or (None if parent.expected is None else "children"))
     _agree("reports_to", terms.reports_to, parent.reports_to)
     _agree("numbered_from", given.numbered_from, parent.numbered_from)
     _exclude("numbered_from", given.numbered_from, "declared children", parent.declared_count or None)
@@ -196,13 +217,15 @@ def _set_others(
     parent.reports_to = parent.reports_to or terms.reports_to
     extends = given.deadline is not None and parent.deadline is not None and (terms.deadline or 0) > parent.deadline
     if not is_open:
+        if extends and parent.awaits_below and not parent.is_over(at_ms):  # The summary waits for that deadline.
+            parent.deadline, parent.deadline_given = terms.deadline, True
         return extends and parent.closed_by != "complete" and parent.is_over(at_ms)
 
     if terms.percentage is not None:
         parent.percentage = terms.percentage
     if given.min_successes is not None:
         parent.min_successes = given.min_successes
-    parent.decide = parent.decide or given.decide
+    parent.decide, parent.count = parent.decide or given.decide, parent.count or given.count
     if parent.metadata is None:
         parent.metadata = terms.metadata
     if terms.deadline is not None and (extends or not parent.deadline_given):
@@ -247,13 +270,13 @@ def _number(parent: Parent, first: int) -> None:
     parent.named, parent.numbered_from = True, first
 
 
-def _check_fit(parent: Parent, expected: int) -> None:
+def check_fit(parent: Parent, expected: int, fix: str = _SET_ONCE) -> None:
     if (known := parent.known_children()) > expected:
-        raise _contradiction(f"expected is {expected}, but {known} children are counted or declared")
+        raise _contradiction(f"expected is {expected}, but {known} children are counted or declared", fix)
     if parent.numbered_from is not None and parent.highest_number >= parent.numbered_from + expected:
-        raise _contradiction(f"expected is {expected}, but child {parent.highest_number} is already counted")
-    if parent.min_successes is not None and parent.min_successes > expected:
-        raise _contradiction(f"min_successes is {parent.min_successes}, but expected is {expected}")
+        raise _contradiction(f"expected is {expected}, but child {parent.highest_number} is already counted", fix)
+    if parent.min_successes is not None and parent.min_successes > expected and parent.count != "leaves":
+        raise _contradiction(f"min_successes is {parent.min_successes}, but expected is {expected}", fix)
 
 
 def too_late(parent: Parent, what: str) -> Refusal:

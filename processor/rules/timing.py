@@ -13,13 +13,14 @@ settled a time when the horizon is past it and nothing below the parent is due b
 import math
 
 from processor.messages.decoding import Decoded
-from processor.messages.inputs import Cancel, ResolveRemaining, RollUp, Terms
-from processor.messages.notices import Notice, Wait
+from processor.messages.inputs import Amend, Cancel, Repair, RollUp, Terms
+from processor.messages.notices import Change, Notice, Order
 from processor.messages.records import Record
 from processor.messages.times import in_range
 from processor.rules.parent import Held, Parent, Place
 from processor.rules.shelves import Kept, Shelf
 
+_KEPT_ORDERS = 1000
 _KEPT_PER_STEP = 512
 _KEPT_BYTES_PER_STEP = 1 << 20
 
@@ -33,19 +34,19 @@ def _due_below_ms(parent: Parent) -> int | None:
 
 
 def _is_due_below(parent: Parent, at_ms: int) -> bool:
-    return parent.closed_by is None and (below_ms := _due_below_ms(parent)) is not None and below_ms <= at_ms
+    return parent.is_open and (below_ms := _due_below_ms(parent)) is not None and below_ms <= at_ms
 
 
 def is_past_deadline(parent: Parent, at_ms: float) -> bool:
-    return parent.closed_by is None and parent.deadline is not None and at_ms > parent.deadline
+    return parent.is_open and parent.deadline is not None and at_ms > parent.deadline
 
 
 def waits_for_below(parent: Parent) -> bool:
-    return not parent.deadline_given and parent.below is not None and parent.below.timed > 0
+    return not parent.deadline_given and parent.below is not None and parent.below.sums.timed > 0
 
 
 def may_apply(parent: Parent, message: Decoded | Notice, at_ms: int, horizon_ms: float) -> bool:
-    if parent.closed_by is not None:
+    if not parent.is_open:
         return True
     if is_past_deadline(parent, at_ms):
         return False
@@ -53,13 +54,17 @@ def may_apply(parent: Parent, message: Decoded | Notice, at_ms: int, horizon_ms:
 
 
 def _order_matters(parent: Parent, message: Decoded | Notice) -> bool:
-    if type(message) is Wait:
+    if type(message) is Change:
         return parent.unborn
     if type(message) is not RollUp:
-        return type(message) in (Cancel, ResolveRemaining)
+        return isinstance(message, Repair)
     if parent.expected is None:  # Its terms, the deadline among them, may still be on their way.
         return True
-    if parent.outcome is not None or parent.expected - parent.succeeded - parent.failed == 1:
+    if (
+        parent.outcome is not None
+        or parent.count == "leaves"
+        or parent.expected - parent.succeeded - parent.failed == 1
+    ):
         return False
     # The order decides whether an early pass has errors, and the time with which the outcome rolls up.
     return (parent.required != parent.expected and parent.decide != "when_complete") or parent.reports_to is not None
@@ -67,8 +72,16 @@ def _order_matters(parent: Parent, message: Decoded | Notice) -> bool:
 
 def next_ms(parent: Parent) -> int | None:
     """The earliest time that the parent must settle before it acts again."""
-    deadline = None if parent.closed_by is not None or waits_for_below(parent) else parent.deadline
-    return _earliest(deadline, None if parent.held is None else parent.held.first[0] - 1)
+    deadline = None if not parent.is_open or waits_for_below(parent) else parent.deadline
+    passing_ms = parent.passing[0].record.timestamp - 1 if parent.passing else None
+    return _earliest(_earliest(deadline, passing_ms), None if parent.held is None else parent.held.first[0] - 1)
+
+
+def order_ms(parent: Parent) -> int | None:
+    """While a repair has yet to be sent down, no horizon may pass this time: a deadline below would outrun it."""
+    times_ms = [*(parent.held.orders_ms if parent.held else ()), *(it.record.timestamp for it in parent.passing or ())]
+    below_ms = _due_below_ms(parent)
+    return max(min(times_ms), below_ms) if times_ms and below_ms is not None else None
 
 
 def wake_ms(parent: Parent) -> int | None:
@@ -95,7 +108,8 @@ def holding_time(parent: Parent, record: Record, message: Decoded | Notice) -> i
     if held is not None:
         if record.is_input:
             at_ms = max(at_ms, held.floors_ms.get(record.partition or 0, 0))
-        if at_ms >= held.first[0]:
+        # A change below commutes with all but the users' own records.
+        if at_ms >= held.first[0] and (held.floors_ms or type(message) is not Change):
             return at_ms
     return None if may_apply(parent, message, at_ms, -math.inf) else at_ms
 
@@ -103,15 +117,34 @@ def holding_time(parent: Parent, record: Record, message: Decoded | Notice) -> i
 def hold(shelf: Shelf[Kept], parent_id: str, parent: Parent, kept: Kept, at_ms: int) -> None:
     record, message = kept
     # Within a millisecond, by the offset of the record behind it. Deadlines have none, and come last.
-    offset = "~" if record.offset is None else f"{record.offset:016x}"
-    place = at_ms, f"{offset}{parent.held.serial if parent.held else 0:012x}"
+    offset = "" if type(message) is Change else "~" if record.offset is None else f"{record.offset:016x}"
+    place = at_ms, f"{offset} {parent.held.serial if parent.held else 0:012x}"
     held = parent.held = parent.held or Held(place)
     held.first, held.serial = min(held.first, place), held.serial + 1
     if record.is_input and not is_past_deadline(parent, at_ms):
         held.floors_ms[record.partition or 0] = at_ms
     if held.above is None and isinstance(message, Terms) and message.reports_to not in (None, "", parent_id):
         held.above = str(message.reports_to)[:256]
+    if isinstance(message, Cancel | Amend | Order):
+        held.orders_ms = sorted([*held.orders_ms, at_ms])[:_KEPT_ORDERS]
+    parent.tied = True
     shelf.put(parent_id, place, kept)
+
+
+def release(shelf: Shelf[Kept], parent_id: str, parent: Parent, place: Place, message: Decoded | Notice) -> None:
+    """The record has been applied. After the last of a step, call `find_first_held`."""
+    shelf.remove(parent_id, place)
+    if parent.held and isinstance(message, Cancel | Amend | Order) and place[0] in parent.held.orders_ms:
+        parent.held.orders_ms.remove(place[0])
+
+
+def find_first_held(shelf: Shelf[Kept], parent_id: str, parent: Parent) -> None:
+    if parent.held is not None:
+        if first := shelf.first(parent_id, parent.held.first):
+            parent.held.first = first
+        else:
+            parent.held = None
+            parent.tied = bool(parent.link or parent.unborn or parent.below or parent.revised)
 
 
 def first_held(shelf: Shelf[Kept], parent_id: str, parent: Parent) -> list[tuple[Place, Kept]]:

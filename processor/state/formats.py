@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import msgspec
 
 from processor.messages import limits
+from processor.messages.outputs import Repaired
 from processor.messages.records import Record, fit_headers, restamped
 from processor.rules.parent import Parent
-from processor.rules.shelves import Joined
+from processor.rules.shelves import Joined, Revised
 
 VERSION = 2
 
@@ -31,6 +32,8 @@ encode = msgspec.msgpack.Encoder().encode
 decode_parent = msgspec.msgpack.Decoder(Parent).decode
 decode_page = msgspec.msgpack.Decoder(Page).decode
 decode_joined = msgspec.msgpack.Decoder(Joined).decode
+decode_revised = msgspec.msgpack.Decoder(Revised).decode
+decode_repaired = msgspec.msgpack.Decoder(Repaired).decode
 decode_ids = msgspec.msgpack.Decoder(list[str]).decode
 _decode_version = msgspec.msgpack.Decoder(_Versioned).decode
 _decode_parcel = msgspec.msgpack.Decoder(_Parcel).decode

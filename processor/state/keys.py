@@ -7,12 +7,15 @@ p  ID                          a parent
 s  length ID roll number       a page of a parent's children
 m  ID                          a parent's long metadata
 h  length ID time serial       a record that a parent holds until its time has come
-j  length ID 0 ID-below        an open parent below, as it last reported
+j  length ID 0 ID-below        a parent below, as it last reported
 u  length ID due ID-below      the same, by when it is due
+r  length ID 0 child           the result that stands for a child with a revision
+y  length ID number            a repair
 o  opened ID                   an open parent, by age
 d  deadline ID                 an open parent that wakes at its deadline
 e  deadline ID                 any other open parent with a deadline
 w  time ID                     a parent that wakes at another time
+x  time ID                     a parent with a repair to send down, before the horizon may pass this time
 b  length ID-above ID          a parent, by the one that it reports to
 c  time commit number          parents that closed in one commit
 f  time commit number          the same, once their children are forgotten
@@ -36,7 +39,10 @@ WAKE = b"w"
 HELD = b"h"
 JOINED = b"j"
 DUE = b"u"
-TIMED = (OPEN, DEADLINE, WAITING, WAKE, CLOSED, FORGOTTEN)
+REVISED = b"r"
+HISTORY = b"y"
+ORDER = b"x"
+TIMED = (OPEN, ORDER, DEADLINE, WAITING, WAKE, CLOSED, FORGOTTEN)
 
 _TIME_END = 9
 

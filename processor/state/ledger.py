@@ -14,12 +14,13 @@ from operator import length_hint
 
 from processor.messages.decoding import Decoded
 from processor.messages.inputs import Result, named_children
-from processor.messages.notices import Notice, Retell
+from processor.messages.notices import Notice, Report, Retell
 from processor.messages.partitioning import partitions_of
 from processor.messages.records import Incoming
 from processor.messages.refusals import Refusal
 from processor.rules import timing
-from processor.rules.engine import Engine, Entry, PutOff
+from processor.rules.applying import PutOff
+from processor.rules.engine import Engine, Entry
 from processor.rules.parent import Children, Parent
 from processor.rules.policy import Policy
 from processor.state import archive, formats, keys
@@ -59,8 +60,9 @@ class Ledger:
         self._policy = policy
         self._memory = memory
         self._cache = ParentCache(memory)
-        self._overlay = Overlay(store)
-        self._shelves = stored_shelves(self._overlay)
+        self.overlay = Overlay(store)
+        self.shelves = stored_shelves(self.overlay, self.archive)
+        self.committed = stored_shelves(Overlay(store), self.archive)  # For look-ups.
         self._in_flight: Changes = {}
         self._begin()
 
@@ -69,7 +71,7 @@ class Ledger:
         self.changes: Changes = {}
         self.filing = Filing(self.changes)
         self.outbox = Outbox(self.position.input_topic, self._partition)
-        self.engine = Engine(self._policy, self.parents, self.outbox, self._shelves, self.archive, self._partition)
+        self.engine = Engine(self._policy, self.parents, self.outbox, self.shelves, self._partition)
         self._large: set[str] = set()
         self._loaded: dict[str, bytes | None] = {}
         self._loaded_bytes = 0
@@ -79,7 +81,7 @@ class Ledger:
         """Roughly what the working set and the outbox take."""
         working = _PARENT_BYTES * len(self.parents) + _CHILD_BYTES * self.engine.changes.counted
         loaded = _DECODED_PER_ENCODED_BYTE * self._loaded_bytes
-        return working + loaded + self._overlay.size_bytes + self.outbox.size_bytes
+        return working + loaded + self.overlay.size_bytes + self.outbox.size_bytes
 
     def begin_step(self) -> None:
         self.outbox.begin_step()
@@ -113,7 +115,7 @@ class Ledger:
     def wake(self, parent_id: str, horizon_ms: int) -> bool:
         """Let a parent act on what the horizon settles. False if the step has no room for more."""
         self.load([parent_id])
-        held = timing.first_held(self._shelves.held, parent_id, self.parents[parent_id])
+        held = timing.first_held(self.shelves.held, parent_id, self.parents[parent_id])
         large = self._large & {parent_id} if held else set()
         if not self._catch_up(large):
             return False
@@ -130,14 +132,14 @@ class Ledger:
         self._retell()
 
     def drop(self, parent_id: str) -> None:
-        """Forget a loaded parent, all but the levels below that still report to its ID."""
+        """Forget a loaded parent whose shelves are cleared, all but the records that it holds."""
         parent = self.parents[parent_id]
         if parent.reports_to is not None:
             self.filing.unlink(parent_id, parent, parent.reports_to)
         if parent.metadata == b"":
             self.changes[keys.metadata(parent_id)] = None
-        self.parents[parent_id] = left = Parent(0, unborn=True, link=parent.link, below=parent.below, held=parent.held)
-        left.filed, left.filed_wake = parent.filed & AS_WAITING, parent.filed_wake
+        self.parents[parent_id] = left = Parent(0, unborn=True, tied=True, held=parent.held)
+        left.filed, left.filed_wake, left.filed_order = parent.filed & AS_WAITING, parent.filed_wake, parent.filed_order
 
     def load(self, parent_ids: Iterable[str]) -> dict[str, int]:
         """Bring the parents that exist into the working set. Returns the home of each that belongs elsewhere."""
@@ -201,6 +203,8 @@ class Ledger:
                 if parent_id in large:
                     if isinstance(message, Result):
                         pairs.append((parent_id, str(message.child_id)))
+                    elif isinstance(message, Report):
+                        pairs.append((parent_id, message.child))
                     elif not isinstance(message, Notice | Refusal):
                         pairs += [(parent_id, child) for child in named_children(message)]
             for roll, parent_id, child in self.archive.find(pairs, self.parents):
@@ -229,10 +233,11 @@ class Ledger:
         if self._in_flight:
             raise RuntimeError("sealed a commit while another is in flight")
         changes, filing, position, outbox = self.changes, self.filing, self.position, self.outbox
+        self.engine.flush()
         for parent_id, above in outbox.unlinks:
             filing.unlink(parent_id, self.parents[parent_id], above)
         self._cache.put(self._write_parents())
-        changes.update(self._overlay.seal())
+        changes.update(self.overlay.seal())
         for parent_id in self._large.intersection(filing.closed):
             self.archive.release(parent_id)
         self.archive.tidy()
@@ -240,6 +245,8 @@ class Ledger:
 
         position.commits += 1
         position.open_parents += filing.opened
+        if filing.has_moved_orders:
+            position.first_order_ms = filing.first_order_ms(self.store)
         position.note_hops(outbox.most_hops())
         filing.finish(now_ms, position.commits)
         changes[keys.POSITION] = formats.encode(position)
@@ -270,11 +277,14 @@ class Ledger:
                 or parent.closed_by is not None
                 or parent.deadline != parent.filed_deadline
                 or parent.reports_to is not None
-                or parent.held is not None
-                or parent.below is not None
+                or parent.tied
             ):
                 filing.file(parent_id, parent)
-                if parent.unborn and parent.held is None and not (parent.below and parent.below.open):
+                if (
+                    parent.unborn
+                    and parent.held is None
+                    and not (parent.below and (parent.below.joined or parent.below.sums.parents))
+                ):
                     if loaded.get(parent_id):
                         changes[keys.parent(parent_id)] = None
                     continue
@@ -286,5 +296,5 @@ class Ledger:
 
     def applied(self) -> None:
         """The sealed commit is in the store."""
-        self._overlay.applied()
+        self.overlay.applied()
         self._in_flight = {}

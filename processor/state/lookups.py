@@ -6,20 +6,19 @@ Nothing here awaits, so one call sees one commit, and holds up results for no lo
 import heapq
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from itertools import count, islice, repeat, takewhile
+from itertools import islice, repeat, takewhile
 from operator import itemgetter
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from processor.messages.lookups import Child, ChildrenPage, ChildrenQuery, ParentsPage, ParentsQuery, Row
-from processor.messages.outputs import IN_PROGRESS, FailedChild, Standing
+from processor.messages.outputs import IN_PROGRESS, Standing
 from processor.messages.times import LATEST_MS, rfc3339
-from processor.rules import reports, rolls
+from processor.rules import reports, rolls, totals
 from processor.rules.parent import Parent, Roll
 from processor.state import archive as paged
 from processor.state import formats, keys
-from processor.state.archive import PagedArchive
+from processor.state.ledger import Ledger
 from processor.state.missing import Spent
 from processor.state.store import Store
 
@@ -123,7 +122,7 @@ def _opened_by_ms(query: ParentsQuery, now_ms: int) -> int:
 
 
 def _matches(parent: Parent, query: ParentsQuery, now_ms: int) -> bool:
-    is_open = parent.closed_by is None
+    is_open = parent.is_open
     return (
         query.wanted_state in ("all", "open" if is_open else "closed")
         and query.outcome in (None, parent.outcome or IN_PROGRESS)
@@ -138,7 +137,7 @@ def _row(parent_id: str, parent: Parent) -> Row:
         parent.outcome or IN_PROGRESS,
         parent.reason,
         parent.expected,
-        parent.required,
+        totals.required(parent),
         parent.succeeded,
         parent.failed,
         _pending(parent),
@@ -147,6 +146,11 @@ def _row(parent_id: str, parent: Parent) -> Row:
         None if parent.deadline is None else rfc3339(parent.deadline),
         parent.closed_by,
         parent.closed_by and rfc3339(parent.closed_at),
+        parent.is_open,
+        reports.current(parent),
+        totals.totals(parent),
+        parent.resolved_count,
+        parent.by,
     )
 
 
@@ -157,31 +161,32 @@ def _pending(parent: Parent) -> int | None:
 # One parent. A child's place is its phase, page and index there, which stay the same as the rolls grow.
 
 
-def standing(archive: PagedArchive, parent_id: str, parent: Parent, spent: Spent) -> Standing:
+def standing(ledger: Ledger, parent_id: str, parent: Parent, spent: Spent) -> Standing:
     """For a large parent, the lists of children may stop short of their usual length."""
-    failed = children(archive, parent_id, parent, ChildrenQuery("failed"), spent).children
+    failed = children(ledger, parent_id, parent, ChildrenQuery("failed"), spent).children
     missing = None
     if parent.named and not parent.forgotten:
-        page = children(archive, parent_id, parent, ChildrenQuery("missing"), spent)
+        page = children(ledger, parent_id, parent, ChildrenQuery("missing"), spent)
         missing = [child.child_id for child in page.children]
-    # Left to itself, the report would search for the failures without a bound.
-    report = reports.standing(parent_id, replace(parent, resolved=None, archived=None), archive, missing)
-    return replace(report, failed_children=[FailedChild(child.child_id, child.reason) for child in failed])
+    failures = {child.child_id: child.reason for child in failed}
+    return reports.standing(parent_id, parent, ledger.committed, failures, missing)
 
 
-def children(archive: PagedArchive, parent_id: str, parent: Parent, query: ChildrenQuery, spent: Spent) -> ChildrenPage:
-    total = {"failed": parent.failed, "succeeded": parent.succeeded, "missing": _pending(parent)}[query.status]
+def children(ledger: Ledger, parent_id: str, parent: Parent, query: ChildrenQuery, spent: Spent) -> ChildrenPage:
+    counts = totals.own_leaves(parent) if query.leaves else (parent.succeeded, parent.failed, _pending(parent))
+    total = counts[("succeeded", "failed", "missing").index(query.status)]
+    joined = ledger.committed.joined if query.leaves and parent.below else None
     found: list[Child] = []
     if parent.forgotten or total == 0:
         return ChildrenPage(found, total, None)
     phase, page, index = map(int, (query.cursor or "0-0-0").split("-"))
     start = phase, page
-    for taken, (place, entries) in enumerate(_steps(archive, parent_id, parent, query, start)):
+    for taken, (place, entries) in enumerate(_steps(ledger, parent_id, parent, query, start)):
         skipped = index if place == start else 0
         if taken and spent():
             return ChildrenPage(found, total, _cursor(*place, skipped))
         for at, child, reason in entries:
-            if at >= skipped:
+            if at >= skipped and not (joined and (it := joined.get(parent_id, (0, child))) and it.share.parents):
                 if len(found) == query.limit:
                     return ChildrenPage(found, total, _cursor(*place, at))
                 found.append(Child(child, reason))
@@ -195,14 +200,14 @@ def _cursor(phase: int, page: int, index: int) -> str:
 
 
 def _steps(
-    archive: PagedArchive, parent_id: str, parent: Parent, query: ChildrenQuery, start: tuple[int, int]
+    ledger: Ledger, parent_id: str, parent: Parent, query: ChildrenQuery, start: tuple[int, int]
 ) -> Iterator[_Step]:
     """Those who reported the status, then the named who did not report, if it is theirs too."""
     if query.status != "missing" and start[0] == _REPORTED:
         roll = Roll.FAILURES if query.status == "failed" else Roll.SUCCESSES
-        for page, held in enumerate(rolls.pages(archive, parent_id, parent, roll, start[1]), start[1]):
-            yield (_REPORTED, page), zip(count(), held, held.values())
+        for page, held in enumerate(rolls.pages(ledger.archive, parent_id, parent, roll, start[1]), start[1]):
+            yield (_REPORTED, page), rolls.as_corrected(ledger.committed, parent_id, parent, roll, held)
     if parent.named and parent.resolved == {"failed": "failure", "succeeded": "success"}.get(query.status):
-        search = archive.look_up(parent_id, parent)
+        search, reason = ledger.archive.look_up(parent_id, parent), parent.note if query.status == "failed" else None
         for step, found in search.steps(parent, start[1] if start[0] == _UNREPORTED else 0):
-            yield (_UNREPORTED, step), zip(found, found.values(), repeat(None))
+            yield (_UNREPORTED, step), zip(found, found.values(), repeat(reason))

@@ -19,6 +19,7 @@ class Position(msgspec.Struct):
     deep: tuple[int, ...] = ()  # Entry n is the last commit that sent a record on more than 2**n trips.
     retell_from: bytes | None = None  # The next key, while the parents tell the levels above how they stand.
     retell_outcomes: bool = False
+    first_order_ms: int | None = None  # No horizon may pass this time: a repair has yet to be sent down.
     version: int = VERSION
 
     # By these a shard notices what Kafka has lost. None and -1 are unknown, as in format 1.

@@ -21,9 +21,7 @@ def step(ledger: Ledger) -> bool:
     parent_ids = list(map(keys.lower_of, found))
     ledger.load(parent_ids)
     for parent_id in parent_ids:
-        parent = ledger.parents[parent_id]
-        if parent.closed_by is None or (position.retell_outcomes and not parent.forgotten):
-            ledger.engine.retell(parent_id, position.retell_outcomes)
+        ledger.engine.retell(parent_id, position.retell_outcomes and not ledger.parents[parent_id].forgotten)
     if found:
         position.retell_from = found[-1] + b"\0"
     else:

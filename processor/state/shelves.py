@@ -3,14 +3,14 @@
 import heapq
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import groupby
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Generic, TypeVar
 
 from sortedcontainers import SortedDict
 
 from processor.messages.routed import decode_routed
-from processor.rules.parent import Place
+from processor.rules.parent import Archive, Place
 from processor.rules.shelves import Kept, Shelves
 from processor.state import formats, keys
 from processor.state.store import Changes, Store
@@ -46,6 +46,14 @@ class Overlay:
             for key, versions in groupby(heapq.merge(*layers, stored, key=itemgetter(0)), itemgetter(0)):
                 if (value := next(versions)[1]) is not None:
                     yield key, value
+
+    def clear(self, kinds: tuple[bytes, ...], parent_id: str, most: int) -> int:
+        """Delete some of a parent's keys of these kinds, and say how many."""
+        scans = (self.scan(prefix := keys.shelf(kind, parent_id), prefix) for kind in kinds)
+        found = [key for key, _ in islice(chain.from_iterable(scans), most)]
+        for key in found:
+            self.set(key, None)
+        return len(found)
 
     def seal(self) -> Changes:
         self._in_flight, self._working, self.size_bytes = self._working, SortedDict(), 0
@@ -99,9 +107,12 @@ def _decode_kept(parcel: bytes) -> Kept:
     return records[0], decode_routed(records)[1][0]
 
 
-def stored_shelves(overlay: Overlay) -> Shelves:
+def stored_shelves(overlay: Overlay, archive: Archive) -> Shelves:
     return Shelves(
         _Shelf(overlay, keys.HELD, _encode_kept, _decode_kept),
         _Shelf(overlay, keys.JOINED, formats.encode, formats.decode_joined),
         _Shelf[bool](overlay, keys.DUE, lambda _: b"", lambda _: True),
+        _Shelf(overlay, keys.REVISED, formats.encode, formats.decode_revised),
+        _Shelf(overlay, keys.HISTORY, formats.encode, formats.decode_repaired),
+        archive,
     )

@@ -79,6 +79,9 @@ def _forget_children(ledger: Ledger, before_ms: int) -> bool:
         for parent_id in parent_ids:
             parent = ledger.parents[parent_id]
             parent.forget_children()
+            if parent.revised and (pages := pages - ledger.overlay.clear((keys.REVISED,), parent_id, pages + 1)) < 0:
+                return True
+            parent.revised = parent.corrected = False
             if parent.archived is None:
                 continue
             ledger.archive.release(parent_id)
@@ -95,8 +98,14 @@ def _forget_children(ledger: Ledger, before_ms: int) -> bool:
 
 
 def _drop_parents(ledger: Ledger, before_ms: int) -> bool:
-    groups = _closed_groups(ledger, keys.FORGOTTEN, before_ms)
+    groups, room = _closed_groups(ledger, keys.FORGOTTEN, before_ms), PAGES_PER_STEP
     for key, parent_ids in groups:
+        for parent_id in parent_ids:
+            if (parent := ledger.parents[parent_id]).below or parent.repairs:
+                room -= ledger.overlay.clear((keys.HISTORY, keys.DUE, keys.JOINED), parent_id, room + 1)
+                if room < 0:
+                    return True  # As above.
+                parent.below, parent.repairs, parent.passing = None, 0, None
         for parent_id in parent_ids:
             ledger.drop(parent_id)
         ledger.changes[key] = None

@@ -54,9 +54,9 @@ def answer(worker: Worker, monitor: Monitor, question: Question) -> bytes:
             if (parent := lookups.load(ledger.store, about.parent_id)) is None:
                 continue
             found = (
-                lookups.standing(ledger.archive, about.parent_id, parent, lookups.budget())
+                lookups.standing(ledger, about.parent_id, parent, lookups.budget())
                 if about.children is None
-                else lookups.children(ledger.archive, about.parent_id, parent, about.children, lookups.budget())
+                else lookups.children(ledger, about.parent_id, parent, about.children, lookups.budget())
             )
             worker.memory.trim_derived()
             return encode_output(found)

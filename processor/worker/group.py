@@ -28,11 +28,13 @@ class Note(msgspec.Struct):
     terms: dict[str, str] = {}  # Its leader's topics and rules, on the routing topic alone.
     deep: tuple[int, ...] = ()  # As in the position.
     has_told: bool = False  # Its parents have told the levels above how they stand. Under format 1 they never have.
+    first_order_ms: int | None = None  # As in the position.
 
     @classmethod
     def of(cls, position: Position) -> "Note":
         note = cls(position.homes, position.commits, position.input_id, position.lacks_forwards)
         note.deep, note.has_told = position.deep, position.retell_from is None
+        note.first_order_ms = position.first_order_ms
         return note
 
     def sent_beyond(self, trips: int, commits: int) -> bool:

@@ -39,19 +39,23 @@ class Horizon:
             target_ms = now_ms() - _GRACE_MS
             if is_needed(target_ms):
                 self.waiting_since = time.monotonic()
-                await persist("find how far the input is read", self._catch_up)
+                orders_ms = await persist("find how far the input is read", self._catch_up)
                 self.waiting_since = None
-                reached(target_ms)
+                reached(min([target_ms, *orders_ms]))
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self) -> list[int]:
+        """Returns the times at which repairs that are still to be sent down hold the horizon back."""
         inputs = [Partition(self._settings.input_topic, n) for n in range(await self._topics.input_partitions())]
         routes = [Partition(self._settings.routing_topic, n) for n in range(await self._group.homes())]
         before = await self._reach(await self._cluster.ends(inputs))
+        seen = [*before.values()]
         for trips in count(1):
             after = await self._reach(await self._cluster.ends(routes))
+            seen += after.values()
             if not any(note.sent_beyond(trips, before[shard].commits) for shard, note in after.items()):
-                return
+                break
             before = after
+        return [note.first_order_ms for note in seen if note.first_order_ms is not None]
 
     async def _reach(self, ends: dict[Partition, int]) -> dict[int, Note]:
         """Wait for the group, and return each of these shards' notes."""

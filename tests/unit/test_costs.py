@@ -142,7 +142,7 @@ def test_a_reused_id_inherits_nothing_from_a_look_up_during_the_forgetting(check
 
     def missing():
         parent = lookups.load(check.store, "p")
-        page = lookups.children(check.ledger.archive, "p", parent, ChildrenQuery("missing"), lambda: False)
+        page = lookups.children(check.ledger, "p", parent, ChildrenQuery("missing"), lambda: False)
         return [child.child_id for child in page.children]
 
     assert missing() == ["79"]

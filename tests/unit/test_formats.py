@@ -21,7 +21,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 CURRENT = FIXTURES / f"format-{formats.VERSION}.json"
 DAY = 86_400
 WRITTEN_MS = START_MS + 15 * DAY * 1000
-KINDS = {1: b"!psodbcf", 2: b"!psodbcfmhjuew"}
+KINDS = {1: b"!psodbcf", 2: b"!psodbcfmhjuewyrx"}
 FORWARD = Record(b"far", b'{"type":"cancel"}', START_MS, 41, 3, 1, [("trace", b"\xff"), ("empty", None)])
 
 
@@ -38,7 +38,9 @@ def sample():
         check.play(register(2, 50, reports_to="top"), "a- b+", parent="below")
         check.play(register(1, deadline=instant(WRITTEN_MS + 60_000), metadata={"k": "v" * 200}), parent="above")
         check.play(register(1, deadline=instant(WRITTEN_MS + 60_000), reports_to="above"), parent="under")
-        check.fold([Record(b"under", json.dumps(result("late+")).encode(), WRITTEN_MS + 60_001, 99, 0)])
+        check.fold([Record(b"under", json.dumps(result("late+")).encode(), WRITTEN_MS + 60_002, 99, 0)])
+        check.play(register(3), result("a-", revision=1), result("a+", revision=2), parent="revised")
+        check.fold([Record(b"above", b'{"type":"amend","revision":1,"extend_seconds":0.001}', WRITTEN_MS + 1, 98, 0)])
         check.fold([Record(b"waits", b'{"type":"cancel"}', WRITTEN_MS + 1, 100, 0)])
         check.deliver()
         check.send(
@@ -63,7 +65,7 @@ def test_a_stored_format_opens_whole_and_runs_on(tmp_path, monkeypatch, version)
     assert {key[:1] for key in changelog} == {bytes([kind]) for kind in KINDS.get(version, KINDS[formats.VERSION])}
     with Check(tmp_path / "db", changelog=changelog) as check:
         check.clock_ms = WRITTEN_MS
-        assert check.store.position().open_parents == (3 if version == 1 else 5)
+        assert check.store.position().open_parents == (3 if version == 1 else 6)
         routed = formats.decode_parcel(bytes.fromhex(fixture["routing"]))
         assert (routed[0], [each.with_errors for each in routed if each.rolled_up]) == (FORWARD, [True])
         check.fold(routed)
@@ -78,6 +80,9 @@ def test_a_stored_format_opens_whole_and_runs_on(tmp_path, monkeypatch, version)
         summaries = {summary["parent_id"]: summary for summary in check.summaries}
         if version != 1:
             codes, verdicts = [*codes, "late"], verdicts | dict.fromkeys(["above", "under", "waits"], FAILED)
+            check.play("a-", result("a-", revision=1), "b+ c+", parent="revised")
+            assert pick(check.summaries[-1], "parent_id", "succeeded") == ["revised", 3]
+            assert summaries["under"]["closed_at"] == instant(WRITTEN_MS + 60_001)
             assert pick(summaries["above"], "failed", "metadata") == [1, {"k": "v" * 200}]
         assert check.reject_codes() == codes
         assert {outcome["parent_id"]: outcome["outcome"] for outcome in check.outcomes} == verdicts

@@ -125,7 +125,7 @@ def test_gauges(spread):
 
 
 def children_page(shard, query, spent):
-    return lookups.children(shard.ledger.archive, "p", lookups.load(shard.store, "p"), query, spent)
+    return lookups.children(shard.ledger, "p", lookups.load(shard.store, "p"), query, spent)
 
 
 def all_children(shard, status, spent, cursor=None):
@@ -190,9 +190,9 @@ def test_a_standing_reads_few_pages_once_its_budget_is_spent(shard, monkeypatch)
     shard.restart()
     parent, read, get_many = lookups.load(shard.store, "p"), [], shard.store.get_many
     monkeypatch.setattr(shard.store, "get_many", lambda keys: read.extend(keys) or get_many(keys))
-    assert lookups.standing(shard.ledger.archive, "p", parent, lambda: True).failed_children == []
+    assert lookups.standing(shard.ledger, "p", parent, lambda: True).failed_children == []
     assert len(read) < 100 < parent.archived[0]
-    [failure] = lookups.standing(shard.ledger.archive, "p", parent, lambda: False).failed_children
+    [failure] = lookups.standing(shard.ledger, "p", parent, lambda: False).failed_children
     assert failure.child_id == "50000"
 
 
@@ -221,7 +221,7 @@ def test_counts_children_that_it_cannot_name(shard):
     assert (page.children, page.total, page.next_cursor) == ([], 2, None)
     shard.send({"type": "cancel", "parent_id": "p"})
     shard.advance(NOW_MS)
-    standing = lookups.standing(shard.ledger.archive, "p", lookups.load(shard.store, "p"), lambda: False)
+    standing = lookups.standing(shard.ledger, "p", lookups.load(shard.store, "p"), lambda: False)
     assert (standing.failed, standing.failed_children, standing.children_forgotten) == (1, [], True)
 
 

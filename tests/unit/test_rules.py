@@ -224,9 +224,9 @@ def test_an_outcome_rolls_up_once_through_every_level(check, script, verdict, fa
     assert (check.outcomes[1]["failed_children"], check.rejects) == (failed_children, [])
 
 
-def test_cancel_does_not_travel_down(check):
+def test_a_cancel_of_one_parent_alone_does_not_travel_down(check):
     check.play(register(1, reports_to="file"))
-    check.play(CANCEL, parent="file")
+    check.play(CANCEL | {"below": False}, parent="file")
     check.play("a+")
     assert (check.verdicts(), check.verdicts("file"), check.reject_codes()) == ([PASSED], [FAILED], ["late"])
 

@@ -139,6 +139,7 @@ def test_the_newest_link_of_a_cycle_is_refused_and_every_deadline_fires(check, s
     for some in [records] if at_once else [[record] for record in records]:
         check.fold(some)
         check.deliver()
+    check.play(1)
     [(key, _, headers)] = check.rejects
     assert (key.decode(), int(dict(headers)["threshold.reject.offset"])) == (f"n{size - 1}", size - 1)
     assert "would form a cycle" in check.reject_messages()[0]

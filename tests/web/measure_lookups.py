@@ -60,7 +60,7 @@ def children(shard, order):
         shard.changelog.clear()
 
     def ask(query):
-        return lookups.children(shard.ledger.archive, "p", lookups.load(shard.store, "p"), query, lookups.budget())
+        return lookups.children(shard.ledger, "p", lookups.load(shard.store, "p"), query, lookups.budget())
 
     shard.restart()
     report("missing, the first time", ask, ChildrenQuery("missing"), 5000)
