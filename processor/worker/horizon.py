@@ -12,6 +12,7 @@ from collections.abc import Callable
 from itertools import count
 
 from processor.kafka.cluster import Cluster, Partition
+from processor.kafka.errors import Setback
 from processor.kafka.tasks import now_ms, persist
 from processor.settings import Settings
 from processor.worker.group import Group, Note, note_of
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.05
 _GRACE_MS = 250  # For a result that is stamped but still on its way to the broker.
+_LONGEST_PAUSE_SECONDS = 0.25
 _WORTH_A_WARNING_SECONDS = 30
 
 
@@ -71,4 +73,11 @@ class Horizon:
             if self.waiting_since and time.monotonic() - self.waiting_since > _WORTH_A_WARNING_SECONDS:
                 log.warning("Deadlines wait for unread records on %s.", ", ".join(map(str, self.held_by)))
             await asyncio.sleep(pause)
-            pause = min(1.2 * pause, 0.25)
+            if (pause := min(1.2 * pause, _LONGEST_PAUSE_SECONDS)) == _LONGEST_PAUSE_SECONDS:
+                await self._check_ends(ends)
+
+    async def _check_ends(self, ends: dict[Partition, int]) -> None:
+        """A partition that was recreated or cut short may never get as far again, so the horizon starts over."""
+        for partition, end in (await self._cluster.ends(self.held_by)).items():
+            if end < ends[partition]:
+                raise Setback(f"{partition} ends sooner than it did", "TopicRecreated")

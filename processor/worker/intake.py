@@ -1,6 +1,7 @@
 """A leader's ways in, and the first of them: its input partition."""
 
 import asyncio
+import math
 from abc import abstractmethod
 from contextlib import aclosing
 from typing import NamedTuple
@@ -135,7 +136,7 @@ class AfterInput(Gate):
         self._end: int | None = None
 
     def admits(self, part: Slice) -> bool:
-        if not part.records or self._input.time_ms > part.records[-1].timestamp:
+        if not part.records or self._input.time_ms > (part.records[-1].timestamp or math.inf):
             return True
         return self._end is not None and self._input.place.offset >= self._end
 

@@ -122,18 +122,19 @@ class Replica:
         self._topic_id = extent.topic_id
         # From the last record that the disk holds: a position comes there or later, and shows whose changelog this is.
         start = max(extent.start, mark.offset if mark else 0)
-        await self._replay(start, extent.end, give_way)
+        await self._replay(start, extent, give_way)
         if mark and held and start == mark.offset and self.position is held:
             raise _Foreign("it belongs to another changelog")
 
     def _may_lack_deletions(self, away_ms: int) -> bool:
         return (kept_ms := self._shared.topics.tombstone_ms) is not None and away_ms > kept_ms // 2
 
-    async def _replay(self, start: int, end: int | None, give_way: GiveWay) -> None:
-        """Read up to `end`. With None, read on for as long as the replica stays caught up."""
-        if end is not None:
-            self.behind = end - start
-            if start >= end:
+    async def _replay(self, start: int, extent: Extent | None, give_way: GiveWay) -> None:
+        """Read to the extent's end. With None, read on for as long as the replica stays caught up."""
+        held = self.position
+        if extent is not None:
+            self.behind = extent.end - start
+            if start >= extent.end:
                 return
         heard_ms, epoch = now_ms(), self._mark.epoch if self._mark and start == self._mark.offset else NO_EPOCH
         try:
@@ -152,12 +153,18 @@ class Replica:
                     self.behind = max(0, fetched.stable_end - fetched.next_offset)
                     if not self.behind and self._mark:
                         self._write({}, replace(self._mark, at_ms=heard_ms, next_offset=fetched.next_offset), [])
-                    if not self.caught_up if end is None else fetched.next_offset >= end:
+                    if not self.caught_up if extent is None else self._covers(extent, fetched, held):
                         break
-                    if end is None and not self.behind:
+                    if extent is None and not self.behind:
                         await asyncio.sleep(_GATHER_SECONDS)
         except (OutOfRange, Recreated):
             raise Setback(f"{self.changelog.partition} changed while it was read", "ChangelogChanged") from None
+
+    def _covers(self, extent: Extent, fetched: Fetched, before: Position | None) -> bool:
+        """While a leader commits, compaction may drop the extent's positions for a later one. Then read on to that."""
+        position = self.position
+        has_position = position is not None and position is not before and position.commits >= extent.commits
+        return fetched.next_offset >= extent.end and (has_position or not self.behind)
 
     def _take(self, part: Slice, fetched: Fetched) -> None:
         if not part.records:

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from processor.kafka import tasks
 from processor.kafka.cluster import Partition
@@ -132,3 +133,17 @@ async def test_the_state_remembers_the_output_topics_when_the_group_does_not(kaf
     async with worker(kafka, tmp_path, {0}, rejects_topic="elsewhere") as shards:
         with pytest.raises(Fatal, match="rejects_topic is elsewhere"):
             await shards.failure
+
+
+async def test_a_lost_forward_with_no_timestamp_is_read_again(kafka, tmp_path):
+    kafka.send(1, result(P, "a", expected=1))
+    source = kafka.logs[Partition(INPUT.topic, 1)]
+    source[0] = replace(source[0], timestamp=None)  # As aiokafka gives -1.
+    kafka.readable[ROUTING] = 0
+    async with worker(kafka, tmp_path, {0, 1}) as shards:
+        await until(lambda: kafka.logs[ROUTING])
+        kafka.recreate(ROUTING.topic)
+        kafka.readable.clear()
+        await until(lambda: shards.failure.done() or kafka.outcomes())
+        await drained(kafka, shards)
+    assert verdicts(kafka.outcomes()) == PASSED

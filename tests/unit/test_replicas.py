@@ -10,7 +10,7 @@ from processor.state import keys
 from processor.state.memory import Memory
 from processor.worker import budget, replica, shard, work
 from tests.support.messages import homed, result
-from tests.unit.rig import NAMES, Kafka, drained, until, worker
+from tests.unit.rig import FETCH_RECORDS, NAMES, Kafka, drained, until, worker
 
 CHANGELOG = Partition(NAMES.changelog_topic, 0)
 PARENTS = [homed(0, prefix=f"p{number}-") for number in range(20)]
@@ -165,3 +165,18 @@ async def test_standbys_together_take_a_fifth_of_the_time_of_a_busy_leader(monke
         await shares.give_way(0.01)
         await shares.give_way(0.01)
     assert pauses == pytest.approx([0, 0.04, 0.09])
+
+
+async def test_a_standby_outlasts_the_compaction_of_every_position_that_it_set_out_to_read(kafka, tmp_path, caplog):
+    log = kafka.logs[CHANGELOG]
+    kafka.readable[CHANGELOG], last = 1, log[-2]
+    async with worker(kafka, tmp_path / "new", standbys={0}) as shards:
+        await until(lambda: shards[0].replica.offset)
+        log[:] = [None if each and each.key == keys.POSITION else each for each in log] + [None] * 2 * FETCH_RECORDS
+        kafka.append(CHANGELOG, last.key, last.value)
+        log.append(None)
+        kafka.readable.clear()
+        await until(lambda: shards.failure.done() or shards[0].replica.offset == len(log))
+        shards.assign({0}, set())
+        await finish_all(kafka, shards)
+    assert "Wiping" not in caplog.text
