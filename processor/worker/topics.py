@@ -71,6 +71,8 @@ class Topics:
 
     async def reach(self, shard: int) -> None:
         """Wait until the internal topics have the shard's partition. The other shards work on meanwhile."""
+        if shard < self._shards:
+            return
         async with self._growing:
             while shard >= self._shards:
                 try:
