@@ -128,18 +128,17 @@ class _Inputs:
         return send.timestamp_ms
 
     def _roll_ups(self, child):
-        """One for each time that it may carry: it is no earlier than the record that set `reports_to`."""
+        """One for each time that it may carry."""
         decided = _as_outcome(self.outcomes[child][0].value)
         status = "failure" if decided.outcome == FAILED else "success"
         message = {"child_id": child, "status": status, "reason": decided.reason}
         if decided.outcome == WITH_ERRORS:
             message["with_errors"] = True
-        links = [(place, send.timestamp_ms) for send in self._links(child) for place in send.places]
-        firsts = {partition: at_ms for (partition, _), at_ms in sorted(links, reverse=True)}
-        return [
-            Event(message, at_ms, decided.source, self._durable_ms(child), is_roll_up=True)
-            for at_ms in {max(decided.decided_ms, linked_ms) for linked_ms in firsts.values()}
-        ]
+        times_ms = {decided.decided_ms}
+        if decided.source is None or decided.reason == "cancelled":
+            # The terms may have come after the cancel or the deadline, and then the roll-up has their time.
+            times_ms |= {max(decided.decided_ms, send.timestamp_ms) for send in self._links(child)}
+        return [Event(message, at_ms, decided.source, self._durable_ms(child), is_roll_up=True) for at_ms in times_ms]
 
     def _links(self, parent_id):
         return [send for send in self.sends[parent_id] if send.places and "reports_to" in send.message]

@@ -80,7 +80,7 @@ def _say(seed, text):
 
 @click.command()
 @click.option("--seeds", default="1,2", show_default=True, help="Separated by commas.")
-@click.option("--faults", "fault_count", type=click.IntRange(4), default=96, show_default=True, help="For each seed.")
+@click.option("--faults", "fault_count", type=click.IntRange(4), default=100, show_default=True, help="For each seed.")
 @click.option("--at-once", type=click.IntRange(1), default=2, show_default=True, help="Seeds that share the brokers.")
 @click.option("--outage-seed", default=1, show_default=True, help="The seed in which all brokers die for a minute.")
 @click.option("--mutation", type=click.Choice(sorted(MUTATIONS)), help="Break the worker; the run should then fail.")

@@ -1,13 +1,15 @@
 """Workers, each behind its own proxy, and the supervisor that restarts them."""
 
 import signal
+import socket
 import sys
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.faults.proxy import Proxy
+from tests.faults.switchboard import HOST
 from tests.support import wait_until
 from tests.support.relay import Relay
 
@@ -33,8 +35,7 @@ class Member:
         self.busy = threading.Lock()
         self.proxy = Proxy(deployment.settings["brokers"])
         # The other workers watch this one here. While the relay is away, it looks dead to them.
-        self.relay, self._relaying = Relay(), ExitStack()
-        self._relaying.enter_context(self.relay)
+        self.relay, self._is_relaying = Relay(), False
         self.disk_was_full = False
         self._exits = exits
         addresses = {
@@ -51,27 +52,34 @@ class Member:
     def kill(self):
         self._note_exit()
         self.worker.kill()
+        self.hide()
 
     def stop(self):
         """As for a roll-out. Anything but exit code 0 is noted."""
         self._note_exit()
         if self.worker.running and self.worker.stop() != 0:
             self._note_exit()
+        self.hide()
 
-    @contextmanager
-    def seeming_dead(self):
-        self.worker.pause()
-        self._relaying.close()
-        try:
-            yield
-        finally:
-            self._relaying.enter_context(self.relay)
-            self.worker.resume()
+    def hide(self):
+        if self._is_relaying:
+            self._is_relaying = False
+            self.relay.__exit__()
+
+    def look_after(self):
+        """Restarts a worker that has ended, and brings the relay back once the worker's own port answers."""
+        if self._note_exit():
+            self.hide()
+            self.start()
+        elif not self._is_relaying:
+            with suppress(OSError), socket.create_connection((HOST, self.relay.target_port), timeout=1):
+                self.relay.__enter__()
+                self._is_relaying = True
 
     def close(self):
         self.worker.kill()
         self.proxy.close()
-        self._relaying.close()
+        self.hide()
 
     def readiness(self):
         try:
@@ -85,10 +93,6 @@ class Member:
             self.worker.process.send_signal(signal.SIGUSR1)
             with suppress(TimeoutError):
                 wait_until(lambda: "Stacks of all" in self.worker.log()[size:], timeout=2)
-
-    def revive(self):
-        if self._note_exit():
-            self.start()
 
     def _note_exit(self):
         if self.worker.running:
@@ -132,7 +136,7 @@ class Fleet:
     def _supervise(self):
         while not self._closing.wait(0.2):
             for member in self.members:
-                if not member.worker.running and member.busy.acquire(blocking=False):
+                if member.busy.acquire(blocking=False):
                     if member in self.members:
-                        member.revive()
+                        member.look_after()
                     member.busy.release()

@@ -39,7 +39,7 @@ def kill_standby(strike):
     """It dies before the commit can reach it, or as it does."""
     with strike.mid_commit() as transactional_id:
         standby = _standby(strike, transactional_id)
-        if not standby.busy.acquire(blocking=False):
+        if not standby.busy.acquire(timeout=0.1):
             raise Missed
         if early := strike.rng.random() < 0.5:
             standby.kill()
@@ -68,8 +68,13 @@ def wrong_suspicion(strike):
         )
 
     before = removals()
-    with strike.mid_commit(), strike.member.seeming_dead():
-        wait_or_miss(lambda: removals() > before, SESSION_TIMEOUT_SECONDS - 1)
+    with strike.mid_commit():
+        strike.member.worker.pause()
+        strike.member.hide()
+        try:
+            wait_or_miss(lambda: removals() > before, SESSION_TIMEOUT_SECONDS - 1)
+        finally:
+            strike.member.worker.resume()
 
 
 def evict(strike):

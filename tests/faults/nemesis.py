@@ -14,8 +14,8 @@ from tests.faults.proxy import Point
 from tests.faults.trial import HANG_SECONDS
 from tests.support import wait_until
 
-ROUND = 16
-GAP_SECONDS = (0.5, 1.5)
+ROUND = 20
+GAP_SECONDS = (0.4, 1.4)
 AIM_SECONDS = 2
 # With more misses than this in a row, the workers have stopped doing what the fault needs.
 TRIES = 20
@@ -36,6 +36,7 @@ ON_THE_GROUP = [
     group_faults.wrong_suspicion,
     group_faults.evict,
 ]
+MID_COMMIT = [*ON_THE_GROUP, faults.delay_commit]
 DECK = [*ON_THE_APP, *2 * ON_ONE_WORKER, *2 * ON_THE_GROUP, faults.fill_disk, faults.kill_all]
 
 
@@ -50,11 +51,8 @@ def deal(rng, count, once):
     return rounds
 
 
-def _latest_place(fault):
-    """As a share of the round. What needs a whole group at work comes early, or it would mostly miss."""
-    if fault in ON_BROKERS:
-        return 0
-    return 0.3 if fault in (*ON_THE_GROUP, faults.delay_commit, kafka_faults.produce_quota) else 1
+def _is_free(member, working):
+    return not member.busy.locked() and (not working or time.monotonic() - member.proxy.last_commit_at < 1)
 
 
 class Nemesis:
@@ -86,10 +84,9 @@ class Nemesis:
     def _play(self, cards):
         """Returns the faults that found no chance to strike."""
         trial, running, before = self._trial, [], self._trial.progress.summaries
-        cards.sort(key=lambda fault: trial.rng.random() * _latest_place(fault))
         while cards:
             time.sleep(trial.rng.uniform(*GAP_SECONDS))
-            fault = wait_until(lambda: next(filter(self._is_due, cards), None), "a fault to end", 5 * HANG_SECONDS)
+            fault = wait_until(lambda: self._pick(cards), "a fault to end", 5 * HANG_SECONDS)
             cards.remove(fault)
             running.append((fault, self._threads.submit(self._strike, fault, *self._aim(fault))))
         missed = [fault for fault, struck in running if not struck.result()]
@@ -99,6 +96,14 @@ class Nemesis:
             f"recovered in {self.recoveries_seconds[-1]:.1f} s"
         )
         return missed
+
+    def _pick(self, cards):
+        """What needs the group at work goes first while it is, and last while it is not."""
+        at_work, due = self._is_at_work(), filter(self._is_due, cards)
+        return min(due, key=lambda fault: (fault not in ON_BROKERS, (fault in MID_COMMIT) != at_work), default=None)
+
+    def _is_at_work(self):
+        return sum(_is_free(member, working=True) for member in self._trial.fleet.members) >= 2
 
     def _is_due(self, fault):
         if fault == self._stale_disk.put_back:
@@ -118,12 +123,12 @@ class Nemesis:
         members = rng.sample(self._trial.fleet.members, len(self._trial.fleet.members))
 
         def first_free(working):
-            for member in members:
-                if not member.busy.locked() and (not working or time.monotonic() - member.proxy.last_commit_at < 1):
-                    return member
+            return next((member for member in members if _is_free(member, working)), None)
 
         member = None
         with suppress(TimeoutError):
+            if fault in ON_THE_GROUP:
+                wait_until(self._is_at_work, timeout=5 * AIM_SECONDS)
             member = wait_until(lambda: first_free(working=True), timeout=AIM_SECONDS if point else 0)
         member = member or wait_until(lambda: first_free(working=False), "a worker to be free", 2 * HANG_SECONDS)
         held = ExitStack()
