@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+# A request to retell, and its answers, stand for records of any depth. So a horizon waits for them on any of its trips.
+RETELL_HOPS = 1 << 16
+
 
 class Progress(Struct, array_like=True, frozen=True, gc=False):
     """How an open parent stands, as far as the one above must know."""

@@ -27,7 +27,7 @@ from processor.messages.inputs import (
     Terms,
     kept_reason,
 )
-from processor.messages.notices import Notice, Probe, Report, Wait
+from processor.messages.notices import RETELL_HOPS, Notice, Probe, Report, Wait
 from processor.messages.outputs import FAILED, PASSED, PASSED_WITH_ERRORS, Cause, ClosedBy, Verdict
 from processor.messages.records import Incoming, Record, lateness_ms, placed
 from processor.messages.refusals import Refusal
@@ -146,8 +146,9 @@ class Engine:
         parents = self._parents
         try:
             for place, (record, message) in held:
-                self._pass_time(parent_id, place[0], horizon_ms)
-                if self._sink.is_full or not timing.may_apply(parents[parent_id], message, place[0], horizon_ms):
+                at_ms = timing.judged_ms(parents[parent_id], record, place[0])
+                self._pass_time(parent_id, at_ms, horizon_ms)
+                if self._sink.is_full or not timing.may_apply(parents[parent_id], message, at_ms, horizon_ms):
                     break
                 try:
                     self._apply(parent_id, parents[parent_id], message, record)
@@ -169,8 +170,7 @@ class Engine:
         parent = self._parents[parent_id]
         link, parent.link = parent.link, None
         at_ms, partition, offset = (link.at_ms, link.partition, link.offset) if link else (parent.opened_at, None, None)
-        # As if it had made a trip, so that a horizon that has seen the request waits for the answers too.
-        cause = Record(None, None, max(at_ms, parent.closed_at), offset, partition, hops=1)
+        cause = Record(None, None, max(at_ms, parent.closed_at), offset, partition, hops=RETELL_HOPS)
         if with_outcome and parent.outcome is not None and parent.reports_to is not None:
             self._sink.route(reports.roll_up(parent_id, parent, cause))
         self._tell(parent_id, parent, cause)

@@ -87,11 +87,14 @@ def _earliest(one: int | None, other: int | None) -> int | None:
     return other if one is None else one if other is None else min(one, other)
 
 
+def judged_ms(parent: Parent, record: Record, at_ms: int) -> int:
+    """A record with no time of its own comes before the deadline, also one that was set while it was held."""
+    return min(at_ms, parent.deadline) if record.untimed and parent.deadline is not None else at_ms
+
+
 def holding_time(parent: Parent, record: Record, message: Decoded | Notice) -> int | None:
     """The time under which the record must be held, or None if it applies now."""
-    at_ms, held = in_range(record.timestamp), parent.held
-    if record.untimed and parent.deadline is not None:
-        at_ms = min(at_ms, parent.deadline)
+    at_ms, held = judged_ms(parent, record, in_range(record.timestamp)), parent.held
     if held is not None:
         if record.is_input:
             at_ms = max(at_ms, held.floors_ms.get(record.partition or 0, 0))

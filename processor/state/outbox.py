@@ -1,9 +1,10 @@
 """What the rules have emitted since the last commit, ready to send."""
 
 from collections import Counter
+from itertools import chain
 
 from processor.messages.encoding import encode_output
-from processor.messages.notices import Retell
+from processor.messages.notices import RETELL_HOPS, Retell
 from processor.messages.outputs import Outcome, Summary
 from processor.messages.records import Headers, Incoming, Record, placed
 from processor.messages.refusals import Refusal, reject
@@ -76,9 +77,9 @@ class Outbox:
         self.size_bytes += _RECORD_BYTES * len(records)
 
     def ask_all_to_retell(self) -> None:
-        self.for_all.append(Record(b"", None, 0, None, None, 1, notice=Retell()))
+        self.for_all.append(Record(b"", None, 0, None, None, RETELL_HOPS, notice=Retell()))
         self._grow(0)
 
     def most_hops(self) -> int:
         """The longest way through the routing topic that anything here will have come."""
-        return max((record.hops for record in self.upward), default=1)
+        return max((record.hops for record in chain(self.upward, self.for_all)), default=1)

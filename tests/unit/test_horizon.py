@@ -7,7 +7,7 @@ import pytest
 
 from processor.kafka.cluster import Partition
 from processor.worker import horizon, work
-from tests.support.messages import homed, result, verdicts
+from tests.support.messages import homed, register, result, verdicts
 from tests.unit.rig import NAMES, Kafka, until, worker
 
 P = homed(0)
@@ -44,3 +44,20 @@ async def test_it_does_not_wait_for_an_end_that_a_recreated_topic_no_longer_has(
             kafka.readable.clear()
             await until(lambda: reached)
     assert verdicts(kafka.outcomes()) == [(P, "PASSED", "threshold_reached")]
+
+
+async def test_it_waits_for_the_roll_ups_that_one_shard_has_lost_and_another_must_tell_again(kafka, tmp_path):
+    other = Partition(ROUTING.topic, 1)
+    kafka.send(0, register(P, 1))
+    kafka.send(1, result(homed(1), "a", expected=1, reports_to=P))
+    kafka.readable = {ROUTING: 0, other: 0}
+    async with worker(kafka, tmp_path, {0, 1}) as shards, moving(kafka, shards) as (moved, reached):
+        await until(lambda: moved.held_by.get(ROUTING))
+        kafka.first[ROUTING] = len(kafka.logs[ROUTING])
+        await until(lambda: shards[0].leader.committed.repeats_until)
+        del kafka.readable[ROUTING]
+        await until(lambda: reached or moved.held_by.get(other))
+        assert not reached
+        kafka.readable.clear()
+        await until(lambda: reached)
+        assert kafka.outcomes()[0]["parent_id"] == P

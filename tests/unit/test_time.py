@@ -161,3 +161,13 @@ def test_after_a_loss_of_routed_records_every_level_completes(check):
     check.ledger.recover_routing()
     check.play(60)
     assert (check.verdicts("a-file"), check.rejects) == ([WITH_ERRORS], [])
+
+
+def test_a_roll_up_that_is_sent_again_is_not_late_for_a_deadline_that_came_while_it_was_held(check):
+    below = result("a+", expected=1, reports_to="file")
+    for seconds, (parent, message) in enumerate([("p", below), ("file", register(2, deadline=at(5))), ("q", below)], 9):
+        record = Record(parent.encode(), json.dumps(message).encode(), START_MS + seconds * 1000, seconds, 0)
+        check.fold(as_read([record], 0, record.timestamp, never_late=True))
+        check.deliver()
+    check.play(60)
+    assert (check.verdicts("file"), check.rejects) == ([PASSED], [])
