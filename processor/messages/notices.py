@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+# A request to retell, and its answers, stand for records of any depth. So a horizon waits for them on any of its trips.
+RETELL_HOPS = 1 << 16
+
 
 class Share(NamedTuple):
     """What a parent adds to the sums of the one above. The same type holds those sums, and changes to them."""

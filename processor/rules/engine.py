@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from processor.messages.decoding import Decoded
 from processor.messages.inputs import Register, Result, Results, ResultWithExtras, RollUp
-from processor.messages.notices import Change, Notice, Order, Probe, Report, Retell
+from processor.messages.notices import RETELL_HOPS, Change, Notice, Order, Probe, Report, Retell
 from processor.messages.records import Incoming, Record
 from processor.messages.refusals import Refusal
 from processor.messages.statuses import FAILURE, status_of
@@ -111,8 +111,9 @@ class Engine:
         self._apply.downward.step(parent_id, parents[parent_id])
         try:
             for place, (record, message) in held:
-                self._pass_time(parent_id, place[0], horizon_ms)
-                if self._sink.is_full or not timing.may_apply(parents[parent_id], message, place[0], horizon_ms):
+                at_ms = timing.judged_ms(parents[parent_id], record, place[0])
+                self._pass_time(parent_id, at_ms, horizon_ms)
+                if self._sink.is_full or not timing.may_apply(parents[parent_id], message, at_ms, horizon_ms):
                     break
                 try:
                     self._act(parent_id, parents[parent_id], message, record)
@@ -132,8 +133,8 @@ class Engine:
         link, parent.link = parent.link, None
         at_ms, partition, offset = (link.at_ms, link.partition, link.offset) if link else (parent.opened_at, None, None)
         parent.owes_roll_up = with_outcome and parent.outcome is not None and parent.reports_to is not None
-        # As if it had made a trip, so that a horizon that has seen the request waits for the answers too.
-        self._apply.end(parent_id, parent, Record(None, None, max(at_ms, parent.closed_at), offset, partition, hops=1))
+        cause = Record(None, None, max(at_ms, parent.closed_at), offset, partition, RETELL_HOPS)
+        self._apply.end(parent_id, parent, cause)
 
     def _begin_plainly(self, parent_id: str, parent: Parent, record: Incoming) -> bool:
         """Whether a result needs nothing more than to be counted, and reported above. If so, begins its step."""
