@@ -115,10 +115,9 @@ class Shard:
         self.clock_ms = now_ms
         self.apply()
         while True:
-            if self.parcels or self.ledger.outbox.upward:
-                self.deliver(fold)
+            self.deliver(fold)
             is_retelling = self.ledger.position.retell_from is not None
-            sweeps.sweep(self.ledger, now_ms, self.retention)
+            sweeps.sweep(self.ledger, min(now_ms, self.ledger.position.first_order_ms or now_ms), self.retention)
             self.commit()
             between()
             due_times_ms = sweeps.due_times_ms(self.store, self.retention)
