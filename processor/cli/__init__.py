@@ -13,8 +13,9 @@ COMMANDS = {
     "send": ("send:send", "Send a file of messages to Kafka."),
     "watch": ("watch:watch", "Print outcomes as they come, or wait for some parents."),
     "rejects": ("watch:rejects", "Show the records that were refused, and why."),
+    "amend": ("repair:amend", "Change an open parent's count, threshold or deadline."),
     "resolve": ("repair:resolve", "Give one status to every child that a parent still lacks."),
-    "cancel": ("repair:cancel", "Close a parent now. With no outcome yet, it fails."),
+    "cancel": ("repair:cancel", "Close a parent and those below it. With no outcome yet, each fails."),
     "status": ("lookups:status", "Show one parent and the children that it lacks."),
     "list": ("lookups:list_parents", "List parents by state, age or level."),
 }

@@ -1,6 +1,5 @@
 """`threshold status` and `threshold list`: look-ups, through any worker's HTTP port."""
 
-import re
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, get_args
@@ -13,6 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from processor.cli.asking import Worker, lookup_options, path_of
+from processor.cli.options import seconds
 from processor.cli.terminal import console, known, percent_reported, plain, verdict
 from processor.messages import lookups
 from processor.messages.lookups import Child, ChildStatus, Row, Stage, State
@@ -22,7 +22,6 @@ from processor.settings import Settings
 _SEARCH_SECONDS = 15
 _SHOWN = 20
 _BAR_CELLS = 10
-_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _STAGES: dict[str, str] = {stage.removeprefix("THRESHOLD_"): stage for stage in get_args(Stage)}
 _STAGE_WORDS = ", ".join(_STAGES).lower()
 
@@ -77,14 +76,6 @@ def _check_complete(before: Standing, after: Standing, kind: str, printed: int) 
         )
 
 
-def _seconds(_: click.Context, __: click.Parameter, value: str | None) -> int | None:
-    if value is None:
-        return None
-    if not (match := re.fullmatch(r"([0-9]{1,10})([smhd]?)", value)):
-        raise click.BadParameter(f"{value!r} is no age; use a whole number and s, m, h or d, such as 20m")
-    return int(match[1]) * _UNIT_SECONDS[match[2]]
-
-
 def _outcome(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
     """The table leaves THRESHOLD_ out, so the flag may."""
     if value is None:
@@ -97,9 +88,7 @@ def _outcome(_: click.Context, __: click.Parameter, value: str | None) -> str | 
 @click.command()
 @click.option("--state", type=click.Choice(get_args(State)), help="[default: open; all with --reports-to or --outcome]")
 @click.option("--outcome", metavar="OUTCOME", callback=_outcome, help=f"Only with this one: {_STAGE_WORDS}.")
-@click.option(
-    "--older-than", "older_than_seconds", metavar="AGE", callback=_seconds, help="Such as 90s, 20m, 2h or 1d."
-)
+@click.option("--older-than", "older_than_seconds", metavar="AGE", callback=seconds, help="Such as 90s, 20m, 2h or 1d.")
 @click.option("--overdue", is_flag=True, help="Only open parents whose deadline has passed.")
 @click.option("--reports-to", metavar="PARENT", help="Only the level below this parent.")
 @click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="The most to show; 0 shows all.")

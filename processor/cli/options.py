@@ -1,6 +1,7 @@
 """What commands share: the flags of the settings, and how a user's mistake is reported."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -24,12 +25,21 @@ RULES = (
 
 _METAVARS = {"config": "FILE", "file": "FILE", "dir": "DIR", "url": "URL", "words": "WORDS", "topic": "TOPIC"}
 _METAVARS |= dict.fromkeys(("seconds", "mib", "port", "partitions", "percentage"), "NUMBER")
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 class Mistake(click.ClickException):
     """The user asked for something that cannot be done: one line and exit code 2. Other failures exit with 1."""
 
     exit_code = 2
+
+
+def seconds(_: click.Context, __: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,10})([smhd]?)", value)):
+        raise click.BadParameter(f"{value!r} is no length of time; use a whole number and s, m, h or d, such as 20m")
+    return int(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 def with_settings(*names: str) -> Callable[[Command], Command]:

@@ -132,6 +132,12 @@ async def test_bad_arguments_raise_and_send_nothing(deployment, client):
         (client.report("p", "", "success"), ValueError, "child_id is empty"),
         (client.report("p" * 257, "a", "success"), ValueError, "has 257 bytes"),
         (client.report_many("p", succeeded=["a", None]), ValueError, r"succeeded\[1\]"),
+        (client.report("p", "a", "success", revision=-1), ValueError, "revision is -1"),
+        (client.register("p", count="all"), ValueError, "use children or leaves"),
+        (client.amend("p", revision=1), ValueError, "changes nothing"),
+        (client.amend("p", revision=1, threshold_percentage=120), ValueError, "use 0 to 100"),
+        (client.amend("p", revision=1, expected=2, extend_seconds=float("inf")), ValueError, "finite"),
+        (client.cancel("p", below="no"), TypeError, "below is str"),
         (client.resolve("p", "pending"), ValueError, "not final"),
         (client.resolve("p", "success", failed=range(10**6)), ValueError, "has over 1000000 bytes"),
     ]:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from processor.cli import main, repair
+from processor.cli import answers, main
 from processor.localkafka import free_port
 from tests.support import THRESHOLD, Deployment, wait_until
 
@@ -112,7 +112,7 @@ def test_send_ends_with_a_regular_file_whose_end_the_event_loop_never_reports(id
 def test_a_repair_from_a_fast_clock_is_known_to_have_worked(live, monkeypatch):
     live.send(register("hasty", expected=2))
     fast = SimpleNamespace(time_ns=lambda: time.time_ns() + 900 * 10**9, monotonic=time.monotonic)
-    monkeypatch.setattr(repair, "time", fast)
+    monkeypatch.setattr(answers, "time", fast)
     assert [run(live, "cancel", "hasty", "--wait", "90").exit_code for _ in range(2)] == [0, 1]
 
 
