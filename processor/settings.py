@@ -130,6 +130,7 @@ class Settings(BaseSettings):
     outcomes_topic: Name = _setting("threshold-outcomes", "The topic of outcomes.", _NAME)
     summaries_topic: Name = _setting("threshold-summaries", "The topic of summaries.", _NAME)
     rejects_topic: Name = _setting("threshold-rejects", "The topic of refused records.", _NAME)
+    updates_topic: Name | None = _setting(None, "The topic of each parent's progress. Unset, none is written.", _NAME)
     partitions: int = _setting(8, "Partitions of the topics that a worker creates.", "1 to 10000", ge=1, le=10_000)
 
     percentage: Decimal = _setting(Decimal(100), "The threshold of a parent that names none.", "0 to 100", ge=0, le=100)
@@ -299,9 +300,9 @@ class Settings(BaseSettings):
     @model_validator(mode="after")
     def _check_topics(self) -> Self:
         users: dict[str, str] = {}
-        for role in ("input", "outcomes", "summaries", "rejects", "routing", "changelog"):
+        for role in ("input", "outcomes", "summaries", "rejects", "updates", "routing", "changelog"):
             topic = getattr(self, f"{role}_topic")
-            if users.setdefault(topic, role) != role:
+            if topic and users.setdefault(topic, role) != role:
                 raise SettingsError(f"{users[topic]}_topic and {role}_topic are both {topic!r}; use different names")
         return self
 

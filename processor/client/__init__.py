@@ -3,6 +3,6 @@
 from processor.client.client import Client
 from processor.client.cluster import ClientError
 from processor.client.rejects import Reject
-from processor.messages.outputs import Outcome, Summary, Totals
+from processor.messages.outputs import Outcome, Standing, Summary, Totals
 
-__all__ = ["Client", "ClientError", "Outcome", "Reject", "Summary", "Totals"]
+__all__ = ["Client", "ClientError", "Outcome", "Reject", "Standing", "Summary", "Totals"]

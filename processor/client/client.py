@@ -30,7 +30,8 @@ from processor.client.waiting import Finder
 from processor.messages import limits
 from processor.messages.encoding import decode_outcome, decode_summary, encode_input
 from processor.messages.inputs import Counting, Decide, Id, Reason, Register, Repair, Result, kept_reason
-from processor.messages.outputs import Outcome, Summary
+from processor.messages.lookups import decode_standing
+from processor.messages.outputs import Outcome, Standing, Summary
 from processor.messages.records import Record
 from processor.settings import Settings, load_settings
 
@@ -256,6 +257,15 @@ class Client:
         """Like `outcomes`, for summaries."""
         batches = self.records(self.settings.summaries_topic, start=start, follow=follow, group=group)
         return _each(batches, lambda record: decode_summary(record.value or b""))
+
+    def updates(
+        self, *, start: Start = "earliest", follow: bool = True, group: str | None = None
+    ) -> AsyncGenerator[Standing, None]:
+        """Like `outcomes`, for the parents' progress. It needs the setting `updates_topic`."""
+        if self.settings.updates_topic is None:
+            raise ValueError("updates_topic is not set; give the client and the workers the same one")
+        batches = self.records(self.settings.updates_topic, start=start, follow=follow, group=group)
+        return _each(batches, lambda record: decode_standing(record.value or b""))
 
     def rejects(
         self, *, start: Start = "earliest", follow: bool = True, group: str | None = None

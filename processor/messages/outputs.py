@@ -17,6 +17,7 @@ FAILED: Final = "THRESHOLD_FAILED"
 IN_PROGRESS: Final = "IN_PROGRESS"
 
 Cause = Literal["threshold_reached", "empty", "threshold_unreachable", "deadline", "cancelled"]
+Event = Literal["outcome", "summary", "update"]
 ClosedBy = Literal["complete", "deadline", "cancelled"]
 Percentage = int | Annotated[Decimal, Meta(extra_json_schema={"wire_type": "number"})]
 
@@ -49,7 +50,7 @@ class Totals(Struct, gc=False):
 class Repaired(Struct, gc=False):
     """A repair that took effect."""
 
-    type: Literal["cancel", "resolve_remaining", "amend"]
+    type: Annotated[Literal["cancel", "resolve_remaining", "amend"], Meta(description="The repair's message.")]
     at: Annotated[Instant, Meta(description="The time of its record.")]
     by: Annotated[str | None, Meta(description="Who sent it.")]
     reason: Annotated[str | None, Meta(description="Why.")]
@@ -91,18 +92,18 @@ class Summary(Outcome, kw_only=True):
 
 
 class Standing(Summary, kw_only=True):
-    """A parent as it stands, for look-ups: the summary's fields, null where it is not that far yet."""
+    """A parent as it stands, for look-ups and updates: the summary's fields, null where it is not that far yet."""
 
-    outcome: Verdict | Literal["IN_PROGRESS"]  # type: ignore[assignment]
-    reason: Cause | None  # type: ignore[assignment]
-    decided_at: str | None  # type: ignore[assignment]
-    closed_by: ClosedBy | None  # type: ignore[assignment]
-    closed_at: str | None  # type: ignore[assignment]
-    opened_at: str
-    deadline: str | None
-    children_forgotten: bool
+    outcome: Annotated[Verdict | Literal["IN_PROGRESS"], Meta(description="The decision.")]  # type: ignore[assignment]
+    reason: Annotated[Cause | None, Meta(description="What led to the decision.")]  # type: ignore[assignment]
+    decided_at: Annotated[Instant | None, Meta(description="When it was decided.")]  # type: ignore[assignment]
+    closed_by: Annotated[ClosedBy | None, Meta(description="What closed the parent.")]  # type: ignore[assignment]
+    closed_at: Annotated[Instant | None, Meta(description="When it closed.")]  # type: ignore[assignment]
+    opened_at: Annotated[Instant, Meta(description="The timestamp of its first record.")]
+    deadline: Annotated[Instant | None, Meta(description="When it closes at the latest.")]
+    children_forgotten: Annotated[bool, Meta(description="The retention of its children has ended.")]
     is_open: Annotated[bool, Meta(description="No summary yet, though it may have closed and wait for those below.")]
-    count: Counting
+    count: Annotated[Counting, Meta(description="What the threshold applies to.")]
     current: Annotated[Verdict | Literal["IN_PROGRESS"], Meta(description="What the threshold gives on these counts.")]
     revision: Annotated[int | None, Meta(description="That of the last amend.")]
     history: Annotated[list[Repaired], Meta(description=f"The last {limits.HISTORY} repairs, the oldest first.")]
@@ -111,8 +112,9 @@ class Standing(Summary, kw_only=True):
 class CloudEvents:
     """Binary-mode headers for one kind of event from one app."""
 
-    def __init__(self, app_id: str, kind: Literal["outcome", "summary"]) -> None:
-        self._id_prefix = f"{kind}/".encode()
+    def __init__(self, app_id: str, kind: Event, commit: int | str = "") -> None:
+        # A parent has many updates, but at most one in each commit of its shard.
+        self._id_prefix = (f"{kind}/{commit}/" if kind == "update" else f"{kind}/").encode()
         self._fixed: Headers = [
             ("ce_specversion", b"1.0"),
             ("ce_source", f"/threshold-processor/{app_id}".encode()),

@@ -4,13 +4,13 @@ import inspect
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import orjson
 
 from processor.messages.inputs import Amend, Cancel, Register, ResolveRemaining, Result, Results
-from processor.messages.outputs import CloudEvents, Outcome, Summary
+from processor.messages.outputs import CloudEvents, Event, Outcome, Standing, Summary
 from processor.messages.refusals import HEADER_PREFIX, Code
 from processor.settings import Settings
 
@@ -24,7 +24,7 @@ INPUTS = {
     "cancel": Cancel,
     "amend": Amend,
 }
-OUTPUTS: dict[Literal["outcome", "summary"], type] = {"outcome": Outcome, "summary": Summary}
+OUTPUTS: dict[Event, type] = {"outcome": Outcome, "summary": Summary, "update": Standing}
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"  # The one draft that every AsyncAPI 3 tool must read.
 _EXCLUSIVE = [
@@ -96,8 +96,8 @@ def _reject_headers() -> Json:
     }
 
 
-def _cloud_events(kind: Literal["outcome", "summary"]) -> Json:
-    [(_, _, sample)] = CloudEvents("{app_id}", kind).records([(b"{parent_id}", b"")])
+def _cloud_events(kind: Event) -> Json:
+    [(_, _, sample)] = CloudEvents("{app_id}", kind, "{commit}").records([(b"{parent_id}", b"")])
     headers = {name: (value or b"").decode() for name, value in sample}
     properties = {
         name: {"type": "string", "description" if "{" in value else "const": value} for name, value in headers.items()
@@ -125,6 +125,7 @@ def _asyncapi() -> Json:
         "input": {name: _message(name, kind) for name, kind in INPUTS.items()},
         "outcomes": {"outcome": outputs["outcome"]},
         "summaries": {"summary": outputs["summary"]},
+        "updates": {"update": outputs["update"]},
         "rejects": {"reject": reject},
     }
     return {

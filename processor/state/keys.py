@@ -17,6 +17,7 @@ e  deadline ID                 any other open parent with a deadline
 w  time ID                     a parent that wakes at another time
 x  time ID                     a parent with a repair to send down, before the horizon may pass this time
 b  length ID-above ID          a parent, by the one that it reports to
+n  round ID                    a parent that has changed since its last update
 c  time commit number          parents that closed in one commit
 f  time commit number          the same, once their children are forgotten
 """
@@ -42,7 +43,8 @@ DUE = b"u"
 REVISED = b"r"
 HISTORY = b"y"
 ORDER = b"x"
-TIMED = (OPEN, ORDER, DEADLINE, WAITING, WAKE, CLOSED, FORGOTTEN)
+UPDATE = b"n"
+TIMED = (OPEN, ORDER, DEADLINE, WAITING, WAKE, CLOSED, FORGOTTEN, UPDATE)
 
 _TIME_END = 9
 

@@ -56,6 +56,7 @@ class Ledger:
         self.store = store
         self.position = copy(position)
         self.archive = archive.PagedArchive(self._read_pages, partial(HashIndex, store.directory, memory))
+        self.update_round: int | None = None  # Set by `updates`, if they are on.
         self._partition = partition
         self._policy = policy
         self._memory = memory
@@ -237,6 +238,10 @@ class Ledger:
         for parent_id, above in outbox.unlinks:
             filing.unlink(parent_id, self.parents[parent_id], above)
         self._cache.put(self._write_parents())
+        if self.update_round is not None:
+            for parent_id, parent in self.parents.items():
+                if parent.revised or keys.parent(parent_id) in changes:  # A correction may change only a shelf.
+                    filing.put(keys.timed(keys.UPDATE, self.update_round, parent_id))
         changes.update(self.overlay.seal())
         for parent_id in self._large.intersection(filing.closed):
             self.archive.release(parent_id)

@@ -17,6 +17,7 @@ class Outbox:
     def __init__(self, input_topic: str, partition: int) -> None:
         self.outcomes: list[tuple[bytes, bytes]] = []
         self.summaries: list[tuple[bytes, bytes]] = []
+        self.updates: list[tuple[bytes, bytes]] = []
         self.rejects: list[tuple[bytes | None, bytes | None, Headers]] = []
         self.upward: list[Record] = []  # Roll-ups and notices, each for the home of its key.
         self.forwards: dict[int, list[Record]] = {}
@@ -46,6 +47,10 @@ class Outbox:
     def summary(self, summary: Summary) -> None:
         value = encode_output(summary)
         self.summaries.append((summary.parent_id.encode(), value))
+        self._grow(len(value))
+
+    def update(self, parent_id: str, value: bytes) -> None:
+        self.updates.append((parent_id.encode(), value))
         self._grow(len(value))
 
     def route(self, record: Record) -> None:

@@ -15,12 +15,13 @@ from processor.worker.group import Group
 
 log = logging.getLogger(__name__)
 
-OUTPUTS = ("outcomes_topic", "summaries_topic", "rejects_topic")
+OUTPUTS = ("outcomes_topic", "summaries_topic", "rejects_topic", "updates_topic")
 _COMPARE_SECONDS = 3
 
 
 def outputs_of(settings: Settings) -> dict[str, str]:
-    return {name: getattr(settings, name) for name in OUTPUTS}
+    """A topic that is off is ""."""
+    return {name: getattr(settings, name) or "" for name in OUTPUTS}
 
 
 def terms_of(settings: Settings) -> dict[str, str]:
@@ -43,10 +44,11 @@ def check_topics(settings: Settings, theirs: dict[str, str]) -> None:
             "set it back, or start over with a new THRESHOLD_APP_ID"
         )
     for name, ours in outputs_of(settings).items():
-        if theirs.get(name, ours) != ours and not settings.change_output_topics:
+        if (theirs.get(name) or ours) != ours and not settings.change_output_topics:
             raise Fatal(
-                f"{name} is {ours}, but group {settings.app_id} writes to {theirs[name]}; set it back, or to move the "
-                "output on purpose, stop all workers and start them once with THRESHOLD_CHANGE_OUTPUT_TOPICS=true"
+                f"{name} is {ours or 'unset'}, but group {settings.app_id} writes to {theirs[name]}; set it back, or "
+                "to move the output on purpose, stop all workers and start them once with "
+                "THRESHOLD_CHANGE_OUTPUT_TOPICS=true"
             )
 
 

@@ -24,6 +24,7 @@ from processor.state import keys, sweeps
 from processor.state.ledger import Ledger
 from processor.state.position import Position
 from processor.state.store import Changes
+from processor.state.updates import Updates
 from processor.worker.agreement import check_topics, outputs_of
 from processor.worker.changelog import Extent
 from processor.worker.intake import InputIntake, Intake
@@ -53,6 +54,7 @@ class Leader:
         self._replica = replica
         self._transactional_id = f"{shared.settings.app_id}-{number}"
         self._intakes: list[Intake] = []
+        self._updates: Updates | None = None
         self._horizon_ms = 0
         self._finishing = False
 
@@ -95,6 +97,8 @@ class Leader:
 
         ledger = Ledger(self._replica.open(), position, self.number, shared.policy, shared.memory)
         self._work = Work(ledger, shared.budget)
+        if shared.settings.updates_topic:
+            self._updates = Updates(ledger, time.monotonic())
         if is_new:
             ledger.changes[keys.BIRTH] = b""
         own_input = InputIntake(shared, self._work, self.input)
@@ -181,6 +185,8 @@ class Leader:
     async def _commit(self) -> None:
         shared, started = self._shared, time.monotonic()
         # 1. Seal what is folded. Folding goes on meanwhile, into the next commit.
+        if self._updates:
+            self._updates.step(started)
         note_forwards(self.ledger.position, self.ledger.outbox)
         commit = self._work.seal(now_ms())
         # 2. Write the outputs, the changed state and the position, and await every send.
@@ -190,6 +196,8 @@ class Leader:
         # 4. Write RocksDB. A crash before this is healed by the next restore.
         self._replica.apply(commit.changes, commit.timed, commit.position, offset)
         self.ledger.applied()
+        if self._updates and (seconds := self._updates.committed(time.monotonic())) is not None:
+            self._work.commit_within(seconds)
         # 5. Tell the group. Its offsets may trail the state, but never lead it.
         self.committed = commit.position
         shared.group.report(self.number, commit.position)

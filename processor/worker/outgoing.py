@@ -26,8 +26,9 @@ def records_of(commit: Commit, shard: int, settings: Settings, cluster: Cluster)
     for topic, events, cloud in (
         (settings.outcomes_topic, outbox.outcomes, CloudEvents(settings.app_id, "outcome")),
         (settings.summaries_topic, outbox.summaries, CloudEvents(settings.app_id, "summary")),
+        (settings.updates_topic, outbox.updates, CloudEvents(settings.app_id, "update", commit.position.commits)),
     ):
-        if events:
+        if events and topic:
             for number, group in _by_partition(events, cluster.known_partitions(topic), shard, homes).items():
                 records[Partition(topic, number)] = cloud.records(group)
 

@@ -37,6 +37,8 @@ class Topics:
             # Only closed segments are compacted, so with Kafka's default size a cold restore reads a week of history.
             settings.changelog_topic: written | {"cleanup.policy": "compact", "segment.bytes": str(64 << 20)},
         }
+        if settings.updates_topic:
+            self._configs[settings.updates_topic] = written
 
     async def prepare(self) -> None:
         counts = await self._cluster.partition_counts(self._configs)

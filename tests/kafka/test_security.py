@@ -36,6 +36,8 @@ def secured(tmp_path_factory, kafka_version):
 def deployment(secured):
     with Deployment(secured.bootstrap) as deployment:
         deployment.create_topics(internal=True)
+        deployment.client.create_topic(deployment.updates_topic)
+        deployment.settings["updates_topic"] = deployment.updates_topic
         secured.allow(
             (who, kind, name.format(**vars(deployment)), operation)
             for who, kind, name, operations in ACLS
@@ -88,6 +90,7 @@ async def test_worker_and_clients_do_all_their_work_and_log_no_secret(secured, d
         file = await reader.summary("file", timeout=90)
         assert (file.closed_by, file.succeeded) == ("deadline", 1)
         assert [reject.code async for reject in reader.rejects(follow=False)] == ["malformed"]
+        assert (await reader.find(deployment.updates_topic, "file", timeout=90)).key == b"file"
     assert worker.stop() == 0
 
     logs = worker.log() + caplog.text

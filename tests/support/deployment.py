@@ -32,6 +32,7 @@ class Deployment:
         self.outcomes_topic = self.settings["outcomes_topic"]
         self.summaries_topic = self.settings["summaries_topic"]
         self.rejects_topic = self.settings["rejects_topic"]
+        self.updates_topic = f"{self.app_id}-updates"  # For a worker that is given it.
         self.routing_topic = f"{self.app_id}-routing"
         self.changelog_topic = f"{self.app_id}-parents-changelog"
         self.client = KafkaClient(bootstrap, client_config)
