@@ -11,7 +11,17 @@ from processor.localkafka import LocalKafka
 from tests.benchmarks.bench import Bench
 from tests.benchmarks.contenders import CONTENDERS, WORKER
 from tests.benchmarks.page import write_page
-from tests.benchmarks.parts import commands, failover, latency, one_parent, open_parents, shapes, side_by_side, wide
+from tests.benchmarks.parts import (
+    commands,
+    costs,
+    failover,
+    latency,
+    one_parent,
+    open_parents,
+    shapes,
+    side_by_side,
+    wide,
+)
 from tests.benchmarks.results import Results
 from tests.benchmarks.workloads import SHAPES
 
@@ -36,6 +46,7 @@ GROUPS = {
         "deadlines": wide.deadlines,
         **dict.fromkeys(("workers", "idle"), wide.workers),
     },
+    "costs": dict.fromkeys(costs.CASES, costs.measure),
     "failover": {"failover": failover.measure},
     "side-by-side": {"release": side_by_side.release, "standbys": side_by_side.standbys},
     "commands": {"replay": commands.replay, "send": commands.send, "client": commands.client, "help": commands.help_},

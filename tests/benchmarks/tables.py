@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.benchmarks.contenders import CONTENDERS, RELEASED, STREAMS, STREAMS_SETTINGS, WORKER
 from tests.benchmarks.lookups import LISTS
-from tests.benchmarks.parts import commands, failover, latency, open_parents, side_by_side, wide
+from tests.benchmarks.parts import commands, costs, failover, latency, open_parents, side_by_side, wide
 from tests.benchmarks.results import Results
 from tests.benchmarks.workloads import KINDS, SHAPES
 
@@ -174,6 +174,16 @@ def workers(results: Results) -> Table:
         ["One worker, records/s", "Two workers, records/s", "Gain"],
         [number(one), number(two), number(two / one, "×")],
     ]
+
+
+def hard_input(results: Results) -> Table:
+    rows = [["Input", "How many", "Cost", "Peak MiB", "Slowest probe, ms", "Most CPU in a probe, ms"]]
+    for name, (row, size) in costs.CASES.items():
+        cost = number(results.median(f"costs, {name}", "figure"), f" {row.unit}")
+        title = row.title if size == row.sizes[0] else ""
+        cells = _cells(results, f"costs, {name}", "peak_mib", "probe_ms", "probe_cpu_ms")
+        rows.append([title, f"{size:,}", cost, *cells])
+    return rows
 
 
 def failovers(results: Results) -> Table:
