@@ -24,6 +24,7 @@ INLINE_METADATA_BYTES = 128
 PAGE_CHILDREN = 128
 PAGE_REASON_CHARACTERS = 16_384
 PAGES_PER_STEP = 1024  # Indexed in one go; results for other parents go on in between.
+RECALLED_PER_STEP = 8192  # Each child may cost the read of a page. A record is never split.
 SEARCH_SECONDS_PER_STEP = 0.03
 INDEXED_PARENTS = 100_000
 FEW_PAGES = 8  # Past INDEXED_PARENTS, a parent with no more than these is not indexed: all its pages are read.
@@ -107,11 +108,15 @@ class PagedArchive:
     def find(self, pairs: Sequence[tuple[str, str]], parents: dict[str, Parent]) -> Iterator[tuple[Roll, str, str]]:
         """Each roll on which a pair of parent ID and child is archived. The parents must be caught up."""
         candidates = self._candidates(pairs, parents)
-        for ((parent_id, roll, _), children), value in zip(candidates.items(), self._values(candidates), strict=True):
+        pages = sorted(candidates)  # Neighbours share the store's blocks.
+        for page, value in zip(pages, self._values(pages), strict=True):
+            children = candidates[page]
             if len(children) > 1 or children[0].encode() in value:
                 ids, _ = formats.decode_page(value)
-                held = ids if len(children) < 4 else set(ids)
-                yield from ((_ROLLS[roll], parent_id, child) for child in children if child in held)
+                held = ids if len(children) < 8 else set(ids)
+                for child in children:
+                    if child in held:
+                        yield _ROLLS[page[1]], page[0], child
 
     def _candidates(self, pairs: Sequence[tuple[str, str]], parents: dict[str, Parent]) -> dict[_Page, list[str]]:
         candidates: dict[_Page, list[str]] = defaultdict(list)

@@ -57,6 +57,7 @@ class HashIndex:
         passed = np.flatnonzero(self._filter[words] & bits == bits)
         if not len(passed):
             return
+        passed = passed[wanted[passed].argsort()]  # Searches in order find the same memory at hand.
         wanted = wanted[passed]
         self._measure()
         for run in self._runs:

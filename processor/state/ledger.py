@@ -50,6 +50,23 @@ class Commit:
     pendings: int
 
 
+def _mentioned(
+    large: set[str], parent_ids: list[str], messages: Sequence[Decoded | Notice]
+) -> tuple[list[tuple[str, str]], int]:
+    """The large parents' children that a step's worth of the messages name, and how many messages that is."""
+    pairs: list[tuple[str, str]] = []
+    rest = iter(parent_ids)
+    for parent_id, message in zip(rest, messages, strict=True) if large else ():
+        if parent_id in large:
+            if isinstance(message, Result):
+                pairs.append((parent_id, str(message.child_id)))
+            elif not isinstance(message, Notice | Refusal):
+                pairs += [(parent_id, child) for child in named_children(message)]
+                if len(pairs) >= archive.RECALLED_PER_STEP:
+                    return pairs, len(messages) - length_hint(rest)
+    return pairs, len(messages)
+
+
 class Ledger:
     def __init__(self, store: Store, position: Position, partition: int, policy: Policy, memory: Memory) -> None:
         self.store = store
@@ -95,13 +112,17 @@ class Ledger:
         if not self._catch_up(large := self._large & touched):
             return 0
 
+        mentioned, fitting = _mentioned(large, parent_ids, messages)
+        if fitting < len(records):
+            records, parent_ids, messages = records[:fitting], parent_ids[:fitting], messages[:fitting]
+
         rest = iter(parent_ids)
         entries: Iterator[Entry] = zip(records, rest, messages, strict=True)
         leaving: dict[int, list[Incoming]] = defaultdict(list)
         if away or is_for_shard:
             entries = self._for_parents_here(entries, away, leaving)
         put_off = 0
-        with self._recalled(large, parent_ids, messages):
+        with self._recalled(mentioned):
             try:
                 self.engine.fold(entries)
             except PutOff:
@@ -117,12 +138,13 @@ class Ledger:
         large = self._large & {parent_id} if held else set()
         if not self._catch_up(large):
             return False
-        with self._recalled(large, [parent_id] * len(held), [message for _, (_, message) in held]):
+        mentioned, fitting = _mentioned(large, [parent_id] * len(held), [message for _, (_, message) in held])
+        with self._recalled(mentioned):
             try:
-                self.engine.wake(parent_id, held, horizon_ms)
+                self.engine.wake(parent_id, held[:fitting], horizon_ms)
             except PutOff:
                 return False
-        return not self.outbox.is_full
+        return not self.outbox.is_full and len(mentioned) < archive.RECALLED_PER_STEP
 
     def recover_routing(self) -> None:
         """Routed records for this shard are lost, so have every shard send its roll-ups and reports again."""
@@ -192,18 +214,11 @@ class Ledger:
         return True
 
     @contextmanager
-    def _recalled(self, large: set[str], parent_ids: list[str], messages: Sequence[Decoded | Notice]) -> Iterator[None]:
-        """Puts the archived children that the messages mention back on their rolls, where the rules look."""
+    def _recalled(self, mentioned: list[tuple[str, str]]) -> Iterator[None]:
+        """Puts the archived ones among these children back on their rolls, where the rules look."""
         recalled: list[tuple[Children, str]] = []
-        if large:
-            pairs = []
-            for parent_id, message in zip(parent_ids, messages, strict=True):
-                if parent_id in large:
-                    if isinstance(message, Result):
-                        pairs.append((parent_id, str(message.child_id)))
-                    elif not isinstance(message, Notice | Refusal):
-                        pairs += [(parent_id, child) for child in named_children(message)]
-            for roll, parent_id, child in self.archive.find(pairs, self.parents):
+        if mentioned:
+            for roll, parent_id, child in self.archive.find(mentioned, self.parents):
                 held = self.parents[parent_id].roll(roll)
                 if child not in held:
                     held[child] = None

@@ -103,6 +103,24 @@ def test_missing_children_are_named_in_steps_that_read_each_page_about_once(chec
     assert max(after - before for before, after in zip([0, *steps], steps, strict=False)) < 80
 
 
+@pytest.mark.parametrize("held", [False, True])
+def test_lists_for_a_large_parent_go_in_steps_that_look_for_few_children(check, monkeypatch, held):
+    monkeypatch.setattr(archive, "RECALLED_PER_STEP", 150)
+    check.play(register(1000, children=list(range(1000))))
+    asked, find = [], archive.PagedArchive.find
+    monkeypatch.setattr(archive.PagedArchive, "find", lambda *given: asked.append(len(given[1])) or find(*given))
+    steps = [results(range(start, 1000, 10)) for start in range(10)]
+    if held:  # A cancel waits for the horizon, and so does all that comes after it.
+        steps.insert(0, {"type": "cancel"})
+    records = [Record(b"p", json.dumps(step).encode(), check.clock_ms, offset, 0) for offset, step in enumerate(steps)]
+    batch = Batch(records, *decode(records))
+    while not batch.fold_into(check.ledger):
+        check.commit()
+    check.play(1)
+    assert (check.summaries[0]["succeeded"], check.reject_codes()) == ((0, ["late"] * 10) if held else (1000, []))
+    assert max(asked) == 200
+
+
 def test_a_refused_numbered_from_is_checked_once(check, monkeypatch):
     monkeypatch.setattr(archive, "SEARCH_SECONDS_PER_STEP", -1)
     check.play(results(range(5000)), register(10, numbered_from=0))
