@@ -7,9 +7,13 @@ from contextlib import contextmanager
 
 from processor.kafka.batches import Fetched, Slice
 from processor.messages.records import Incoming
+from processor.state.archive import budget
 from processor.state.batches import Batch
+from processor.state.missing import Spent
 from processor.worker.shared import Shared
 from processor.worker.work import Work
+
+TURN_SECONDS = 0.05  # Of CPU time. A probe waits for a few turns.
 
 
 class Gate:
@@ -60,6 +64,7 @@ class Reader(ABC):
 
 class Delivery:
     turn_over: asyncio.Future[None]
+    _spent: Spent
 
     def __init__(self, reader: Reader, fetched: Fetched, gate: Gate) -> None:
         self._reader = reader
@@ -77,6 +82,7 @@ class Delivery:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """The agent's work on it. An error goes to the leader alone, which then trusts nothing in memory."""
+        self._spent = budget(TURN_SECONDS)
         try:
             yield
         except Exception as error:
@@ -86,8 +92,8 @@ class Delivery:
             self.turn_over.set_result(None)
 
     def next_slice(self) -> Slice | None:
-        """None at the end, and while the leader cannot take more."""
-        if self.turn_over.done() or not self._reader.work.has_room():
+        """None at the end, once the turn's time is spent, and while the leader cannot take more."""
+        if self.turn_over.done() or self._spent() or not self._reader.work.has_room():
             return None
         return part if (part := self.waiting()) and self._gate.admits(part) else None
 

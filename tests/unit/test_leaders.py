@@ -6,10 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from processor.kafka import tasks
+from processor.kafka.batches import Slice
 from processor.kafka.cluster import Partition
 from processor.kafka.errors import Fatal
 from processor.kafka.tasks import now_ms
-from processor.worker import work
+from processor.worker import delivery, work
 from processor.worker.leader import Leader
 from processor.worker.shard import Role
 from tests.support.messages import homed, register, result, verdicts
@@ -49,6 +50,19 @@ async def test_only_a_leader_that_steps_down_commits_what_it_has_folded(kafka, t
         await shards[0].step_down() if how == "steps down" else shards.assign(set(), {0})
         assert (shards[0].role, shards[0].leader) == (Role.STANDBY, None)
         assert shards[0].replica.open().position().input_offset == committed
+
+
+async def test_a_fetch_that_outlasts_a_turn_goes_on_in_the_next(kafka, tmp_path, monkeypatch):
+    def singly(_, fetched):
+        return (Slice([record], 1, record.offset + 1) for part in fetched.slices() for record in part.records)
+
+    turns = []
+    monkeypatch.setattr(delivery.Reader, "slices", singly)
+    monkeypatch.setattr(delivery, "budget", lambda _: turns.append(1) or iter([False, True]).__next__)
+    kafka.send(0, *(result(P, child, expected=3) for child in "abc"))
+    async with worker(kafka, tmp_path, {0}) as shards:
+        await drained(kafka, shards)
+    assert (verdicts(kafka.outcomes()), len(turns)) == (PASSED, 3)
 
 
 async def test_a_cancellation_that_leaks_into_a_leader_ends_the_worker(kafka, tmp_path, monkeypatch):
