@@ -1,12 +1,10 @@
 """Messages to JSON, and outcomes back from it."""
 
-from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 import msgspec
-import orjson
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
 from processor.messages.inputs import Message
 from processor.messages.outputs import Outcome, Summary
@@ -23,25 +21,25 @@ class Verbatim(dict[str, Any]):
         self.text = text
 
 
-_AS_TEXT: dict[type, Callable[[Any], orjson.Fragment]] = {
-    Verbatim: lambda value: orjson.Fragment(value.text),
-    Decimal: lambda value: orjson.Fragment(f"{value:f}"),
-}
-
-
-def _plain(value: Any) -> object:
-    return _AS_TEXT.get(type(value), asdict)(value)
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def encode_output(value: object) -> bytes:
-    """An outcome, a summary or a standing, or plain lists and dicts of them."""
-    # Copied: orjson's bytes keep a buffer of 8 KiB, whatever their length, and a commit holds thousands.
-    return b"%b" % orjson.dumps(value, _plain, orjson.OPT_PASSTHROUGH_SUBCLASS)
+    """An outcome, a summary, a look-up's answer, or a list of them."""
+    return _encode(_as_written(value))
 
 
-_inputs = msgspec.json.Encoder(decimal_format="number")
+def _as_written(value: object) -> object:
+    """With its metadata as it was read, and a small percentage without an exponent."""
+    if not isinstance(value, Outcome):
+        return list(map(_as_written, value)) if isinstance(value, list) else value
+    if isinstance(percentage := value.threshold_percentage, Decimal):
+        value = replace(value, threshold_percentage=msgspec.Raw(f"{percentage:f}"))
+    if isinstance(value.metadata, Verbatim):
+        value = replace(value, metadata=msgspec.Raw(value.metadata.text))
+    return value
 
 
 def encode_input(message: Message) -> bytes:
     """An input message with its `type`, and without the fields that are unset."""
-    return _inputs.encode(message)
+    return _encode(message)

@@ -59,7 +59,7 @@ def _mentioned(
     for parent_id, message in zip(rest, messages, strict=True) if large else ():
         if parent_id in large:
             if isinstance(message, Result):
-                pairs.append((parent_id, str(message.child_id)))
+                pairs.append((parent_id, f"{message.child_id}"))  # Faster than str().
             elif not isinstance(message, Notice | Refusal):
                 pairs += [(parent_id, child) for child in named_children(message)]
                 if len(pairs) >= archive.RECALLED_PER_STEP:
