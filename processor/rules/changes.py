@@ -33,6 +33,7 @@ class Changes:
 
     def __init__(self, policy: Policy, sink: Sink, shelves: Shelves) -> None:
         self.counted = self.duplicates = self.pendings = 0
+        self.in_doubt: set[str] = set()  # Parents with a record that may have changed nothing.
         self._policy = policy
         self._percentage = exact_percentage(policy.percentage)
         self._sink = sink
@@ -49,6 +50,7 @@ class Changes:
                 parent.deadline = after_timeout(record.timestamp, self._policy.timeout_seconds)
             self._change(parent_id, parent, message, record, only_count, True)
             return parent
+        self.in_doubt.add(parent_id)
         before.unpack()
         parent = copy(before)  # Shares the rolls, which only grow.
         sizes = len(before.successes), len(before.failures), len(before.declared or ())
@@ -61,7 +63,8 @@ class Changes:
             raise
         return parent
 
-    def note_uncounted(self, status: Status) -> None:
+    def note_uncounted(self, parent_id: str, status: Status) -> None:
+        self.in_doubt.add(parent_id)
         if status is PENDING:
             self.pendings += 1
         else:
@@ -85,7 +88,7 @@ class Changes:
             if late:
                 raise too_late(parent, "the new deadline")
             if not counted:
-                self.note_uncounted(status)
+                self.note_uncounted(parent_id, status)
                 return
             self.counted += 1
             if type(message) is RollUp and type(record) is Record:

@@ -83,7 +83,7 @@ class Engine:
                         if (result := count(parent, message.child_id, status, message.reason, at_ms)) is not True:
                             if result:
                                 raise explain(parent, message.child_id, status, result)
-                            self.changes.note_uncounted(status)
+                            self.changes.note_uncounted(parent_id, status)
                             continue
                         counted += 1
                         if parent.required is None or not (
@@ -94,6 +94,7 @@ class Engine:
                         apply.decider.check(parent_id, parent, record)
                         apply.end(parent_id, parent, record)
                 except Refusal as refusal:
+                    self.changes.in_doubt.add(parent_id)
                     sink.refuse(record, refusal.with_traceback(None))
                 if sink.is_full:
                     return False
@@ -152,6 +153,7 @@ class Engine:
             if isinstance(message, Register | Results | Result) and type(message) is not RollUp:
                 return self._apply.message(parent_id, None, message, incoming)
             parent = self._parents[parent_id] = Parent(incoming.timestamp, unborn=True, tied=True)
+        self.changes.in_doubt.add(parent_id)
         record = self._apply.known(incoming)
         if isinstance(report := record.notice, Report):
             for change in self._apply.levels.hear(parent_id, parent, report, record):

@@ -147,7 +147,7 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
         text = _SEPARATOR.join(self.successes)
         if text.count(_SEPARATOR) == len(self.successes) - 1:
             self.packed += text + _SEPARATOR
-            self.successes = {}
+            self.successes.clear()
 
     def unpack(self) -> None:
         if self.packed:

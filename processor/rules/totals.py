@@ -67,7 +67,8 @@ def required(parent: Parent) -> int | None:
 def decide(parent: Parent) -> Decision | None:
     """What the threshold gives on the present counts."""
     leaves = totals(parent) if parent.count == "leaves" else None
-    counts, needed = leaves or parent, required(parent) if leaves else parent.required
+    counts = leaves or parent
+    needed = parent.required if leaves is None else required(parent)
     if counts.expected is None or needed is None:
         return None
     if counts.succeeded >= needed:

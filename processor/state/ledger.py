@@ -51,6 +51,25 @@ class Commit:
     pendings: int
 
 
+def _mentioned(
+    large: set[str], parent_ids: list[str], messages: Sequence[Decoded | Notice]
+) -> tuple[list[tuple[str, str]], int]:
+    """The large parents' children that a step's worth of the messages name, and how many messages that is."""
+    pairs: list[tuple[str, str]] = []
+    rest = iter(parent_ids)
+    for parent_id, message in zip(rest, messages, strict=True) if large else ():
+        if parent_id in large:
+            if isinstance(message, Result):
+                pairs.append((parent_id, f"{message.child_id}"))  # Faster than str().
+            elif isinstance(message, Report):
+                pairs.append((parent_id, message.child))
+            elif not isinstance(message, Notice | Refusal):
+                pairs += [(parent_id, child) for child in named_children(message)]
+                if len(pairs) >= archive.RECALLED_PER_STEP:
+                    return pairs, len(messages) - length_hint(rest)
+    return pairs, len(messages)
+
+
 class Ledger:
     def __init__(self, store: Store, position: Position, partition: int, policy: Policy, memory: Memory) -> None:
         self.store = store
@@ -74,7 +93,6 @@ class Ledger:
         self.outbox = Outbox(self.position.input_topic, self._partition)
         self.engine = Engine(self._policy, self.parents, self.outbox, self.shelves, self._partition)
         self._large: set[str] = set()
-        self._loaded: dict[str, bytes | None] = {}
         self._loaded_bytes = 0
 
     @property
@@ -98,13 +116,17 @@ class Ledger:
         if not self._catch_up(large := self._large & touched):
             return 0
 
+        mentioned, fitting = _mentioned(large, parent_ids, messages)
+        if fitting < len(records):
+            records, parent_ids, messages = records[:fitting], parent_ids[:fitting], messages[:fitting]
+
         rest = iter(parent_ids)
         entries: Iterator[Entry] = zip(records, rest, messages, strict=True)
         leaving: dict[int, list[Incoming]] = defaultdict(list)
         if away or is_for_shard:
             entries = self._for_parents_here(entries, away, leaving)
         put_off = 0
-        with self._recalled(large, parent_ids, messages):
+        with self._recalled(mentioned):
             try:
                 self.engine.fold(entries)
             except PutOff:
@@ -120,12 +142,13 @@ class Ledger:
         large = self._large & {parent_id} if held else set()
         if not self._catch_up(large):
             return False
-        with self._recalled(large, [parent_id] * len(held), [message for _, (_, message) in held]):
+        mentioned, fitting = _mentioned(large, [parent_id] * len(held), [message for _, (_, message) in held])
+        with self._recalled(mentioned):
             try:
-                self.engine.wake(parent_id, held, horizon_ms)
+                self.engine.wake(parent_id, held[:fitting], horizon_ms)
             except PutOff:
                 return False
-        return not self.outbox.is_full
+        return not self.outbox.is_full and len(mentioned) < archive.RECALLED_PER_STEP
 
     def recover_routing(self) -> None:
         """Routed records for this shard are lost, so have every shard send its roll-ups and reports again."""
@@ -165,7 +188,6 @@ class Ledger:
 
     def _revive(self, parent_ids: list[str], values: Sequence[bytes | None]) -> None:
         parents, decode, size = self.parents, formats.decode_parent, 0
-        self._loaded.update(zip(parent_ids, values, strict=True))
         for parent_id, value in zip(parent_ids, values, strict=True):
             if value:
                 parents[parent_id] = parent = decode(value)
@@ -195,20 +217,11 @@ class Ledger:
         return True
 
     @contextmanager
-    def _recalled(self, large: set[str], parent_ids: list[str], messages: Sequence[Decoded | Notice]) -> Iterator[None]:
-        """Puts the archived children that the messages mention back on their rolls, where the rules look."""
+    def _recalled(self, mentioned: list[tuple[str, str]]) -> Iterator[None]:
+        """Puts the archived ones among these children back on their rolls, where the rules look."""
         recalled: list[tuple[Children, str]] = []
-        if large:
-            pairs = []
-            for parent_id, message in zip(parent_ids, messages, strict=True):
-                if parent_id in large:
-                    if isinstance(message, Result):
-                        pairs.append((parent_id, str(message.child_id)))
-                    elif isinstance(message, Report):
-                        pairs.append((parent_id, message.child))
-                    elif not isinstance(message, Notice | Refusal):
-                        pairs += [(parent_id, child) for child in named_children(message)]
-            for roll, parent_id, child in self.archive.find(pairs, self.parents):
+        if mentioned:
+            for roll, parent_id, child in self.archive.find(mentioned, self.parents):
                 held = self.parents[parent_id].roll(roll)
                 if child not in held:
                     held[child] = None
@@ -264,7 +277,7 @@ class Ledger:
 
     def _write_parents(self) -> dict[str, bytes]:
         """Add the parents that have changed to the commit. Returns the value of each open one."""
-        changes, filing, loaded, encode = self.changes, self.filing, self._loaded, formats.encode
+        changes, filing, encode = self.changes, self.filing, formats.encode
         inline, still_open = archive.INLINE_CHILDREN, {}
         for parent_id, parent in self.parents.items():
             if (
@@ -290,13 +303,15 @@ class Ledger:
                     and parent.held is None
                     and not (parent.below and (parent.below.joined or parent.below.sums.parents))
                 ):
-                    if loaded.get(parent_id):
-                        changes[keys.parent(parent_id)] = None
+                    changes[keys.parent(parent_id)] = None
                     continue
-            if (value := encode(parent)) != loaded.get(parent_id):
-                changes[keys.PARENT + parent_id.encode()] = value
+            changes[keys.PARENT + parent_id.encode()] = value = encode(parent)
             if parent.closed_by is None:
                 still_open[parent_id] = value
+        doubtful = [keys.parent(parent_id) for parent_id in self.engine.changes.in_doubt if parent_id in self.parents]
+        for key, stored in zip(doubtful, self.store.get_many(doubtful), strict=True):
+            if changes[key] == stored:
+                del changes[key]
         return still_open
 
     def applied(self) -> None:
