@@ -46,8 +46,10 @@ def test_the_input_examples_fit_their_schemas_and_give_the_outcome_shown(tmp_pat
 
 
 def test_the_simulator_example_runs():
-    exec(block(RULES, "python"), names := {})
-    assert len(names["simulator"].summaries) == 2
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", RULES, re.DOTALL):
+        exec(code, names)
+    assert (len(names["rules"].summaries), len(names["simulator"].summaries)) == (3, 2)
 
 
 @pytest.mark.parametrize(("column", "preset"), [(1, None), (2, "iso20022-settled"), (3, "iso20022-accepted")])
