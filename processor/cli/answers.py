@@ -3,9 +3,10 @@
 import asyncio
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import aclosing, suppress
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 import click
@@ -38,9 +39,9 @@ class Answer(NamedTuple):
 
 
 class Delivery:
-    """`before` is the parent as `worker` showed it just now. Only an amend must have the two."""
+    """`before` is the parent as `worker` showed it just now. Only an amend needs that, or a worker that answers."""
 
-    def __init__(self, client: Client, repair: Repair, worker: Worker | None, before: Standing | None) -> None:
+    def __init__(self, client: Client, repair: Repair, worker: Worker, before: Standing | None) -> None:
         self._client = client
         self._repair = repair
         self._parent = str(repair.parent_id)
@@ -59,7 +60,7 @@ class Delivery:
         outcomes: _Offsets | None = None
         if type(repair) is not Amend:
             summaries = await client.offsets(settings.summaries_topic)
-        if type(repair) is ResolveRemaining and repair.below is not False:
+        if may_wait := type(repair) is ResolveRemaining and repair.below is not False:
             with suppress(ClientError):  # Only a summary that waits needs this topic, so its name may be unset.
                 outcomes = await client.offsets(settings.outcomes_topic)
         async with aclosing(client.records(settings.rejects_topic, start="latest")) as rejects:
@@ -70,12 +71,14 @@ class Delivery:
                 witnesses.append(self._summary(summaries))
             if outcomes:
                 witnesses.append(self._outcome(outcomes))
-            if type(repair) is not Cancel and self._worker and self._before:
-                witnesses.append(self._look_up(self._worker, self._before))
+            if type(repair) is Amend and self._before:
+                witnesses.append(self._look_up(_LOOK_SECONDS, partial(_amended, repair, self._before)))
+            elif may_wait:
+                witnesses.append(self._look_up(_SUMMARY_FIRST_SECONDS, self._resolved))
             with suppress(TimeoutError):
                 return await _first(witnesses, seconds)
         silence = f"the {kind_of(repair)} is in Kafka, but no worker answered in {seconds:g} s"
-        if type(repair) is ResolveRemaining:
+        if may_wait:
             raise NoAnswer(f"{silence}; it is unread, or the summary waits for the levels below: see threshold status")
         raise NoAnswer(f"{silence}; it takes effect when one reads it")
 
@@ -117,13 +120,25 @@ class Delivery:
         sent_ms = min(self._sent_ms, record.timestamp - math.ceil(1000 * (time.monotonic() - self._sent_at)))
         return (parent.note, parent.by) == (self._repair.reason, self._repair.by) and at >= rfc3339(sent_ms)
 
-    async def _look_up(self, worker: Worker, before: Standing) -> Answer:
+    async def _look_up(self, after_seconds: float, judge: Callable[[Standing], Answer | None]) -> Answer:
+        await asyncio.sleep(after_seconds)
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
-            with suppress(click.ClickException):  # The repair is sent, whatever becomes of this worker.
-                parent = await asyncio.to_thread(worker.standing, self._parent)
-                if answer := _seen(self._repair, before, parent):
+            with suppress(click.ClickException):  # The repair is sent, whether or not this worker answers.
+                if answer := judge(await asyncio.to_thread(self._worker.standing, self._parent)):
                     return answer
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def _resolved(self, parent: Standing) -> Answer | None:
+        """After an early outcome, nothing is written while the summary waits."""
+        repair = self._repair
+        if parent.closed_by is None or not parent.is_open:
+            return None
+        alike = [
+            it.at for it in parent.history if (it.type, it.by, it.reason) == (kind_of(repair), repair.by, repair.reason)
+        ]
+        if not alike:
+            return Answer(encode_output(parent), parent, failure=_too_late(_closed(parent)))
+        return Answer(encode_output(parent), parent, _WAITS) if alike[-1] >= rfc3339(self._sent_ms) else None
 
 
 async def _first(witnesses: list[Coroutine[Any, Any, Answer | None]], seconds: float) -> Answer:
@@ -139,18 +154,12 @@ async def _first(witnesses: list[Coroutine[Any, Any, Answer | None]], seconds: f
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def _seen(repair: Repair, before: Standing, parent: Standing) -> Answer | None:
-    new = [each for each in parent.history if each not in before.history and each.type == kind_of(repair)]
-    if type(repair) is Amend:
-        if parent.revision is None or parent.revision < repair.revision:
-            return None
-        failure = f"another amendment has made revision {parent.revision}; check the parent, and send yours again"
-        return Answer(encode_output(parent), parent, failure=None if _is_amended(repair, parent, new) else failure)
-    if parent.closed_by is None or not parent.is_open:
+def _amended(amend: Amend, before: Standing, parent: Standing) -> Answer | None:
+    if parent.revision is None or parent.revision < amend.revision:
         return None
-    if any((each.by, each.reason) == (repair.by, repair.reason) for each in new):
-        return Answer(encode_output(parent), parent, _WAITS)
-    return None if repair.below is False else Answer(encode_output(parent), parent, failure=_too_late(_closed(parent)))
+    is_ours = _shows(parent, amend, [each for each in parent.history if each not in before.history])
+    failure = f"another amendment has made revision {parent.revision}; check the parent, and send yours again"
+    return Answer(encode_output(parent), parent, failure=None if is_ours else failure)
 
 
 def _is_new(record: Record, stored: _Offsets) -> bool:
@@ -165,7 +174,7 @@ def _too_late(closed: str) -> str:
     return f"the parent {closed}, so this changed nothing in it"
 
 
-def _is_amended(amend: Amend, parent: Standing, new: list[Repaired]) -> bool:
+def _shows(parent: Standing, amend: Amend, new: list[Repaired]) -> bool:
     """Someone else may have sent the same revision, and the reject of ours may come after this look-up."""
     if amend.extend_seconds is not None:
         moves = [each.changes["deadline"] for each in new if "deadline" in each.changes]

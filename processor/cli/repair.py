@@ -148,7 +148,7 @@ def _run(flags: _Flags, build: Callable[[], Repair]) -> None:
     except ValueError as error:
         raise Mistake(terminal.plain(str(error))) from None
     shows = flags.dry_run or (_is_terminal() and not flags.yes)
-    worker, before = None, None
+    before, witness = None, Worker(flags.url, 0, flags.settings)
     if shows or type(repair) is Amend:
         worker = Worker(flags.url, _OWNER_SECONDS, flags.settings)
         try:
@@ -162,7 +162,7 @@ def _run(flags: _Flags, build: Callable[[], Repair]) -> None:
             raise NoAnswer(f"{error.message}. Nothing was sent{hint}") from None
 
     async def deliver(client: Client) -> Answer | None:
-        delivery = Delivery(client, repair, worker, before)
+        delivery = Delivery(client, repair, witness, before)
         if flags.wait:
             return await delivery.send_and_wait(flags.wait)
         await delivery.send()

@@ -171,11 +171,12 @@ def test_a_resolve_whose_summary_waits_has_worked_once(live):
     assert (released.exit_code, json.loads(released.stdout)["closed_by"]) == (0, "complete")
 
 
-def test_after_an_early_outcome_a_look_up_confirms_such_a_resolve(live, on_a_terminal):
+def test_after_an_early_outcome_a_look_up_confirms_such_a_resolve(live):
     live.send(register("early", min_successes=1))
     open_file(live, "early", batches=1, expected=2, paid=[0])
-    done = run(live, "resolve early --status failure", typed="y\n")
+    done = run(live, "resolve early --status failure")
     assert (done.exit_code, "The summary waits" in done.stderr) == (0, True)
+    assert run(live, "resolve early --status success --by another").exit_code == 1
 
 
 @pytest.mark.parametrize(
