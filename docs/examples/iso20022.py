@@ -1,4 +1,4 @@
-"""Turn an ISO 20022 payment file (pain.001, pain.008) and its status report (pain.002, pacs.002) into messages.
+"""Turn an ISO 20022 payment file (pain.001, pain.008) and a report on it (pain.002, pacs.002, pacs.004) into messages.
 
 python iso20022.py acme/0001 --original pain001.xml --report pain002.xml | threshold replay -
 """
@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element, ParseError, SubElement
 
 from defusedxml.ElementTree import parse
 
@@ -19,6 +19,8 @@ from processor.messages.statuses import FAILURE, PENDING, PRESETS, SUCCESS, Stat
 
 Message = dict[str, Any]
 LIST_BYTES = 500_000  # Well within a record.
+# An acceptance has revision 0. So a reject or a return corrects it, in whatever order the reports are sent.
+FAILURE_REVISION = 1
 
 
 @dataclass
@@ -54,7 +56,7 @@ def ids_of(element: Element, prefix: str) -> list[tuple[str, str]]:
 def reason_of(element: Element) -> str | None:
     """The bank's codes, with its own text where a code says nothing."""
     reasons = []
-    for reason in find(element, "StsRsnInf"):
+    for reason in find(element, "StsRsnInf") + find(element, "RtrRsnInf"):
         code = text(reason, "Rsn/Cd")
         words = " ".join(word for line in find(reason, "AddtlInf") for word in (line.text or "").split())
         parts = [code] if code and code != "NARR" else [code or text(reason, "Rsn/Prtry"), words]
@@ -155,6 +157,32 @@ def place_unidentified(group: Group, name: str) -> None:
         raise ValueError(f"{name} reports on a transaction with no ID of its own; give each an EndToEndId or InstrId")
 
 
+def interbank_lines(report: Element) -> list[Element]:
+    """The lines of a pacs.002 or pacs.004, which have no batches. A return reads as a reject."""
+    returns = find(report, ".//PmtRtr/TxInf")
+    if find(report, ".//PmtRtr") and not returns:
+        raise ValueError("the return lists no transactions")
+    for line in returns:
+        line.tag = "TxInfAndSts"
+        SubElement(line, "TxSts").text = "RJCT"
+    return returns + find(report, ".//FIToFIPmtStsRpt/TxInfAndSts")
+
+
+def into_batches(lines: list[Element], batches: dict[str, Group]) -> list[Element]:
+    """The lines as a pain.002 would have them: each under the batch that holds its transaction."""
+    elements: dict[str, Element] = {}
+    for line in lines:
+        ids = ids_of(line, "Orgnl")
+        names = [name for name, batch in batches.items() if ids and ids[0] in batch.by_id]
+        if len(names) != 1:
+            raise ValueError(f"the report is about a transaction that {len(names)} of the original's batches have")
+        if names[0] not in elements:
+            elements[names[0]] = Element("")
+            SubElement(elements[names[0]], "OrgnlPmtInfId").text = names[0]
+        elements[names[0]].append(line)
+    return list(elements.values())
+
+
 def read(
     original: Element | None, report: Element | None, words: dict[str, Status]
 ) -> tuple[str, Group, dict[str, Group]]:
@@ -167,12 +195,16 @@ def read(
         raise ValueError(f"the report must name {wanted}, but names {sorted(named)}: it cannot be tied to a parent")
     header = Element("")
     header.extend(part for group in find(report, ".//OrgnlGrpInfAndSts") for part in group)
-    header.extend(find(report, ".//FIToFIPmtStsRpt/TxInfAndSts"))  # pacs.002 has no batches.
+    reported_batches = find(report, ".//OrgnlPmtInfAndSts")
+    if batches:
+        reported_batches += into_batches(interbank_lines(report), batches)
+    else:
+        header.extend(interbank_lines(report))
     read_status(header, file, "the file", Group(), words)
     place_unidentified(file, "the file")
     for batch in batches.values():
         batch.rest, batch.reason = file.rest, file.reason
-    for element in find(report, ".//OrgnlPmtInfAndSts"):
+    for element in reported_batches:
         name = text(element, "OrgnlPmtInfId") or ""
         if not name or (message_id and name not in batches):
             raise ValueError(f"the report is about batch {name!r}, which the original does not have")
@@ -202,16 +234,16 @@ def is_lost(group: Group, percentage: float) -> bool:
     return group.rest is FAILURE or (percentage == 100 and group.code in ("PART", "RJCT"))
 
 
-def parts(entries: list[Any]) -> list[list[Any]]:
+def parts(entries: list[str]) -> list[list[str]]:
     """The entries in as few lists as fit a record each, and at least one."""
-    found: list[list[Any]] = [[]]
+    found: list[list[str]] = [[]]
     size = 0
     for entry in entries:
         if size > LIST_BYTES:
             found.append([])
             size = 0
         found[-1].append(entry)
-        size += len(json.dumps(entry)) + len('"child_id": "reason": ')
+        size += len(json.dumps(entry)) + len(", ")
     return found
 
 
@@ -222,20 +254,16 @@ def register(parent_id: str, group: Group, percentage: float, above: str | None 
 
 
 def settle(parent_id: str, group: Group, lost: bool) -> Iterator[Message]:
-    # Failures go first, so that an early pass does not leave them out.
-    final = [(child, *result) for child, result in group.results.items() if result[0] is not PENDING]
-    final.sort(key=lambda result: result[1] is SUCCESS)
-    resolves = group.size and group.rest is not PENDING and len(final) == len(group.results)
-    for part in (all_parts := parts(final)):
-        lists = {
-            "parent_id": parent_id,
-            "failed": [{"child_id": child, "reason": why} for child, status, why in part if status is FAILURE],
-            "succeeded": [child for child, status, _ in part if status is SUCCESS],
-        }
-        if resolves and part is all_parts[-1]:
-            yield {"type": "resolve_remaining", **lists, "status": group.rest, "reason": group.reason}
-        elif part:
-            yield {"type": "results", **lists}
+    # Failures go first, so that an early pass does not leave them out. Only a single result can carry a revision.
+    for child, (status, reason) in group.results.items():
+        if status is FAILURE:
+            correction = {"reason": reason, "revision": FAILURE_REVISION}
+            yield {"parent_id": parent_id, "child_id": child, "status": status, **correction}
+    for part in parts([child for child, (status, _) in group.results.items() if status is SUCCESS]):
+        if part:
+            yield {"type": "results", "parent_id": parent_id, "succeeded": part}
+    if group.size and PENDING not in {group.rest, *(status for status, _ in group.results.values())}:
+        yield {"type": "resolve_remaining", "parent_id": parent_id, "status": group.rest, "reason": group.reason}
     if not group.size and lost:
         yield {"type": "cancel", "parent_id": parent_id, "reason": group.reason or group.code}
 
@@ -269,7 +297,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Print the messages for a payment file and its status report.")
     parser.add_argument("submission", help="a prefix for parent IDs, new for each upload: message IDs get reused")
     parser.add_argument("--original", help="the pain.001 or pain.008 file")
-    parser.add_argument("--report", help="the pain.002 or pacs.002 file")
+    parser.add_argument("--report", help="the pain.002, pacs.002 or pacs.004 file")
     parser.add_argument("--percentage", type=float, default=100, help="the threshold, for the file and each batch")
     parser.add_argument("--count", choices=["batches", "transactions"], default="batches", help="the file's children")
     parser.add_argument("--success", choices=["accepted", "settled"], default="accepted", help="what counts as one")

@@ -16,8 +16,9 @@ COMMANDS = {
     "amend": ("repair:amend", "Change an open parent's count, threshold or deadline."),
     "resolve": ("repair:resolve", "Give one status to every child that a parent still lacks."),
     "cancel": ("repair:cancel", "Close a parent and those below it. With no outcome yet, each fails."),
-    "status": ("lookups:status", "Show one parent and the children that it lacks."),
+    "status": ("lookups:status", "Show one parent, its totals, and the levels below it."),
     "list": ("lookups:list_parents", "List parents by state, age or level."),
+    "export": ("export:export", "Print every failed, missing or succeeded leaf below a parent."),
 }
 
 

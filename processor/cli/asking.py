@@ -2,9 +2,9 @@
 
 import time
 import urllib.request
-from collections.abc import Iterator
-from contextlib import suppress
-from http.client import HTTPException
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http.client import HTTPException, HTTPResponse
 from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
 
@@ -19,6 +19,8 @@ from processor.messages.outputs import Standing
 from processor.settings import Settings
 
 _REQUEST_SECONDS = 10
+_EXPORT_SILENCE_SECONDS = 300  # A worker may pass many parents that have no such leaf.
+_BLOCK_BYTES = 256 * 1024
 
 WORKER_SETTINGS = ("http_host", "http_port", "http_token_file")
 url_option = click.option("--url", help="Any worker.  [default: from --http-host and --http-port]")
@@ -43,49 +45,56 @@ class Worker:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # A proxy would see the token.
 
     def get(self, path: str, **parameters: object) -> bytes:
-        given = {name: value for name, value in parameters.items() if value is not None}
-        url, end = (
-            f"{self._url}/v1/parents{path}?{urlencode(given, errors='surrogateescape')}",
-            time.monotonic() + self._wait,
-        )
-        while isinstance(answer := self._request(url), Problem):
-            message = plain(answer.message)
-            if answer.error == "not_found":
-                raise NotFound(message)
-            if answer.error == "unauthorized":
-                raise Mistake("the token is missing or wrong; set THRESHOLD_HTTP_TOKEN or --http-token-file")
-            if answer.error != "unavailable":
-                raise Mistake(message)
-            if time.monotonic() >= end:
-                raise NoAnswer(message)
-            time.sleep(0.25)
-        return answer
+        with self._response(path, parameters, _REQUEST_SECONDS) as response:
+            return bytes(msgspec.json.decode(response.read(), type=msgspec.Raw))
 
-    def _request(self, url: str) -> bytes | Problem:
+    def export(self, parent_id: str, status: str) -> Iterator[bytes]:
+        """Blocks of whole lines of JSON."""
+        wait = min(self._wait, lookups.MOST_WAIT_SECONDS)
+        parameters = {"status": status, "format": "json", "wait_seconds": wait}
+        with self._response(f"{path_of(parent_id)}/export", parameters, wait + _EXPORT_SILENCE_SECONDS) as response:
+            rest = b""
+            while block := response.read1(_BLOCK_BYTES):
+                lines, newline, rest = (rest + block).rpartition(b"\n")
+                yield lines + newline
+
+    @contextmanager
+    def _response(self, path: str, parameters: Mapping[str, object], timeout: float) -> Iterator[HTTPResponse]:
+        given = {name: value for name, value in parameters.items() if value is not None}
+        url = f"{self._url}/v1/parents{path}?{urlencode(given, errors='surrogateescape')}"
+        end = time.monotonic() + self._wait
         try:
-            request = urllib.request.Request(url)
-            if self._token is not None:
-                request.add_unredirected_header("Authorization", f"Bearer {self._token.get_secret_value()}")
-            try:
-                with self._opener.open(request, timeout=_REQUEST_SECONDS) as response:
-                    return bytes(msgspec.json.decode(response.read(), type=msgspec.Raw))
-            except HTTPError as refusal:
-                with refusal, suppress(msgspec.DecodeError):
-                    return msgspec.json.decode(refusal.read(), type=Problem)
-                raise
+            while isinstance(answer := self._request(url, timeout), Problem):
+                if answer.error != "unavailable" or time.monotonic() >= end:
+                    raise failure(answer)
+                time.sleep(0.25)
+            with answer:
+                yield answer
         except (OSError, HTTPException, ValueError, msgspec.DecodeError) as error:
             why = getattr(error, "reason", type(error).__name__)
             raise NoAnswer(f"no worker answers at {self._url} ({why}); start one, or name one with --url") from None
 
+    def _request(self, url: str, timeout: float) -> HTTPResponse | Problem:
+        request = urllib.request.Request(url)
+        if self._token is not None:
+            request.add_unredirected_header("Authorization", f"Bearer {self._token.get_secret_value()}")
+        try:
+            response: HTTPResponse = self._opener.open(request, timeout=timeout)
+        except HTTPError as refusal:
+            with refusal, suppress(msgspec.DecodeError):
+                return msgspec.json.decode(refusal.read(), type=Problem)
+            raise
+        return response
+
     def standing(self, parent_id: str) -> Standing:
         return lookups.decode_standing(self.get(path_of(parent_id)))
 
-    def parents(self, limit: int, **filters: object) -> Iterator[Row]:
-        cursor = None
+    def parents(self, limit: int, seconds: float = float("inf"), /, **filters: object) -> Iterator[Row]:
+        cursor, end = None, time.monotonic() + seconds
         while True:
             page = msgspec.json.decode(self.get("", limit=limit, cursor=cursor, **filters), type=ParentsPage)
             yield from page.parents
-            if (cursor := page.next_cursor) is None:
+            if (cursor := page.next_cursor) is None or time.monotonic() > end:
                 return
 
     def children(self, parent_id: str, status: str, limit: int, seconds: float = float("inf")) -> Iterator[Child]:
@@ -96,6 +105,13 @@ class Worker:
             yield from page.children
             if (cursor := page.next_cursor) is None or time.monotonic() > end:
                 return
+
+
+def failure(problem: Problem) -> click.ClickException:
+    if problem.error == "unauthorized":
+        return Mistake("the token is missing or wrong; set THRESHOLD_HTTP_TOKEN or --http-token-file")
+    kinds = {"not_found": NotFound, "incomplete": click.ClickException, "unavailable": NoAnswer}
+    return kinds.get(problem.error, Mistake)(plain(problem.message))
 
 
 def path_of(parent_id: str) -> str:

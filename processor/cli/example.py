@@ -6,8 +6,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from processor.cli.terminal import verdict
-from processor.client import Client, Outcome
+from processor.cli.terminal import known, verdict
+from processor.client import Client, Outcome, Summary
+from processor.messages.lookups import leaves_of
 from processor.settings import Settings
 
 
@@ -29,8 +30,8 @@ BATCHES = (
 )
 
 
-async def play(settings: Settings) -> list[Outcome]:
-    """Sends the example, and reads each parent's outcome from the outcome topic."""
+async def play(settings: Settings) -> tuple[list[Outcome], Summary]:
+    """Sends the example, and reads each parent's outcome and the file's summary from their topics."""
     async with Client(settings) as client:
         await client.register(FILE, expected=len(BATCHES), min_successes=FILE_MIN_SUCCESSES, decide="when_complete")
         for batch in BATCHES:
@@ -41,7 +42,8 @@ async def play(settings: Settings) -> list[Outcome]:
             for batch in BATCHES:
                 reason = batch.failures.get(payment)
                 await client.report(batch.id, payment, "failure" if reason else "success", reason=reason)
-        return [await client.outcome(parent) for parent in (*(batch.id for batch in BATCHES), FILE)]
+        outcomes = [await client.outcome(parent) for parent in (*(batch.id for batch in BATCHES), FILE)]
+        return outcomes, await client.summary(FILE)
 
 
 def sent_table(settings: Settings) -> Table:
@@ -68,6 +70,16 @@ def outcomes_table(settings: Settings, outcomes: list[Outcome]) -> Table:
             str(outcome.succeeded),
             ", ".join(child.child_id for child in outcome.failed_children),
         )
+    return table
+
+
+def totals_table(settings: Settings, file: Summary) -> Table:
+    caption = "Totals count the payments of all batches."
+    table = _table(
+        f"Read from {settings.summaries_topic}", caption, "parent", "payments", "succeeded", "failed", "pending"
+    )
+    totals = leaves_of(file)
+    table.add_row(file.parent_id, *map(known, (totals.expected, totals.succeeded, totals.failed, totals.pending)))
     return table
 
 

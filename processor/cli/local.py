@@ -47,7 +47,7 @@ def broker(port: int, nodes: int, kafka_version: str) -> None:
 
 @click.command()
 def demo() -> None:
-    """Start Kafka and a worker, send the results of three batches, and show the outcomes that come back.
+    """Start Kafka and a worker, send the results of three batches, and show the outcomes and the file's totals.
 
     Needs Java 17 or later. It ignores your settings, and leaves nothing behind but Kafka's cached jars.
     """
@@ -60,10 +60,11 @@ def demo() -> None:
             click.echo("Starting a worker...", err=True)
             settings = Settings(brokers=kafka.bootstrap)
             with _worker(settings):
-                outcomes = asyncio.run(asyncio.wait_for(example.play(settings), _PATIENCE_SECONDS))
+                outcomes, file = asyncio.run(asyncio.wait_for(example.play(settings), _PATIENCE_SECONDS))
     except LocalKafkaError as error:
         raise click.ClickException(str(error)) from None
     console().print("", example.sent_table(settings), "", example.outcomes_table(settings, outcomes))
+    console().print("", example.totals_table(settings, file))
 
 
 @contextmanager

@@ -1,27 +1,24 @@
 """`threshold status` and `threshold list`: look-ups, through any worker's HTTP port."""
 
-from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, get_args
 
 import click
 import msgspec
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from processor.cli.asking import Worker, lookup_options, path_of
+from processor.cli.levels import sample_below
+from processor.cli.listing import print_table
 from processor.cli.options import seconds
-from processor.cli.terminal import console, known, percent_reported, plain, verdict
+from processor.cli.terminal import changes_line, console, known, plain, tally
 from processor.messages import lookups
-from processor.messages.lookups import Child, ChildStatus, Row, Stage, State
+from processor.messages.lookups import Child, ChildStatus, Stage, State
 from processor.messages.outputs import Standing
 from processor.settings import Settings
 
 _SEARCH_SECONDS = 15
 _SHOWN = 20
-_BAR_CELLS = 10
 _STAGES: dict[str, str] = {stage.removeprefix("THRESHOLD_"): stage for stage in get_args(Stage)}
 _STAGE_WORDS = ", ".join(_STAGES).lower()
 
@@ -31,7 +28,7 @@ _STAGE_WORDS = ", ".join(_STAGES).lower()
 @click.option("--children", type=click.Choice(get_args(ChildStatus)), help="Print only these, all of them, one a line.")
 @lookup_options
 def status(parent: str, children: str | None, url: str | None, wait: float, as_json: bool, settings: Settings) -> None:
-    """Show PARENT, its missing and failed children, and the open parents below it.
+    """Show PARENT with its totals, the levels below it, its missing and failed children, and its repairs.
 
     Exits with 1 if there is no such parent or --children cannot list them all, and with 3 if its owner does not answer.
     """
@@ -48,26 +45,21 @@ def status(parent: str, children: str | None, url: str | None, wait: float, as_j
         click.echo(body)
     else:
         to = console()
-        _print_table(to, [standing])
+        below = sample_below(worker, standing)
+        print_table(to, [standing, *below.rows], as_tree=True)
+        if not below.is_whole:
+            to.out("The unfinished come first, and more may be below: threshold list --reports-to shows a level.")
         _print_terms(to, standing)
         for kind in ("missing", "failed"):
-            if (total := _total(standing, kind)) != 0:
+            if (total := lookups.count_of(standing, kind)) != 0:
                 found = worker.children(parent, kind, _SHOWN, _SEARCH_SECONDS)
                 _print_children(to, standing, kind, total, list(islice(found, min(_SHOWN, total or _SHOWN))))
-        if below := list(islice(worker.parents(_SHOWN + 1, reports_to=parent, state="open"), _SHOWN + 1)):
-            to.out("\nOpen below:", style="bold")
-            _print_table(to, below[:_SHOWN])
-            if len(below) > _SHOWN:
-                to.out("There are more: threshold list --reports-to shows them.")
-
-
-def _total(parent: Standing, kind: str) -> int | None:
-    return {"missing": parent.pending, "failed": parent.failed, "succeeded": parent.succeeded}[kind]
+        _print_history(to, standing)
 
 
 def _check_complete(before: Standing, after: Standing, kind: str, printed: int) -> None:
     """A script may act on the list, so a part must not pass for the whole. Results may arrive while it is read."""
-    totals = _total(before, kind), _total(after, kind)
+    totals = lookups.count_of(before, kind), lookups.count_of(after, kind)
     if totals[0] is None or totals[1] is None:
         raise click.ClickException("the list cannot be complete until the parent's expected is known; register it")
     if printed < (total := min(totals[0], totals[1])):
@@ -104,65 +96,39 @@ def list_parents(limit: int, url: str | None, wait: float, as_json: bool, settin
         for row in rows:
             click.echo(msgspec.json.encode(row))
     elif table := list(rows):
-        _print_table(console(), table)
+        print_table(console(), table)
     else:
         click.echo("No parent matches.", err=True)
     if next(found, None):
         click.echo(f"These are the first {limit:,}; --limit 0 shows all.", err=True)
 
 
-def _print_table(to: Console, parents: list[Any]) -> None:
-    now = datetime.now(UTC)
-    rows = [
-        (
-            Text(plain(parent.parent_id)),
-            verdict(parent.outcome, short=True),
-            _bar(parent, to.options.ascii_only) + f"{percent_reported(parent):>4}",
-            f"{parent.succeeded:,}/{known(parent.expected)}",
-            known(parent.required),
-            f"{parent.failed:,}",
-            lookups.age(parent, now),
-            lookups.timing(parent, now),
-        )
-        for parent in parents
-    ]
-    numbers = (Column(name, justify="right") for name in ("Done", "Succeeded", "Needs", "Failed", "Age"))
-    style: dict[str, Any] = {"box": box.SIMPLE_HEAD, "show_edge": False, "pad_edge": False, "collapse_padding": True}
-    table = Table("Parent", "Outcome", *numbers, "Closing", **style)
-    for row in rows:
-        table.add_row(*row)
-    if to.measure(table, options=to.options.update_width(to.width + 1)).maximum <= to.width:
-        to.print(table)
-        return
-    # An ID that is folded into a column cannot be copied into the next command.
-    for name, outcome, done, succeeded, needs, failed, age, timing in rows:
-        to.print(name, style="bold", soft_wrap=True)
-        to.print(Text.assemble("  ", done, "  ", outcome, f"  {age} old", timing and f", {timing}"))
-        to.out(f"  {succeeded} succeeded, needs {needs}, {failed} failed")
-
-
-def _bar(parent: Row | Standing, ascii_only: bool) -> Text:
-    """Rounded down, so that only a complete parent fills it."""
-    if parent.expected is None:
-        return Text()
-    done = _BAR_CELLS * (parent.succeeded + parent.failed) // parent.expected if parent.expected else _BAR_CELLS
-    full, empty = "#." if ascii_only else "█░"
-    return Text.assemble((full * done, "cyan"), (empty * (_BAR_CELLS - done), "dim"), " ")
-
-
 def _print_terms(to: Console, parent: Standing) -> None:
+    totals = parent.totals
     terms = {
+        "Totals": totals and f"{tally(totals)}, {known(totals.pending)} pending; threshold export lists these leaves",
         "Reports to": parent.reports_to,
         "Opened": parent.opened_at,
         "Deadline": parent.deadline,
         "Decided": parent.decided_at and f"{parent.decided_at} ({parent.reason})",
         "Note": parent.note,
+        "Resolved": parent.resolved and f"{parent.resolved:,} with no result of their own",
+        "Settled by": parent.by,
         "Metadata": parent.metadata and msgspec.json.Encoder(decimal_format="number").encode(parent.metadata).decode(),
     }
     to.line()
     for name, value in terms.items():
         if value:
             to.out(f"{name + ':':12}{plain(str(value))}")
+
+
+def _print_history(to: Console, parent: Standing) -> None:
+    if parent.history:
+        to.out("\nHistory:", style="bold")
+    for repair in parent.history:
+        who = (f" by {repair.by}" if repair.by else "") + (f" via {repair.via}" if repair.via else "")
+        why = f" ({repair.reason})" if repair.reason else ""
+        to.out(plain(f"  {repair.at}  {repair.type}{who}: {changes_line(repair.changes)}{why}"))
 
 
 def _print_children(to: Console, parent: Standing, kind: str, total: int | None, children: list[Child]) -> None:

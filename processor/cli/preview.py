@@ -11,7 +11,7 @@ from msgspec import Struct
 from rich.console import Console
 
 from processor.cli.asking import Worker
-from processor.cli.terminal import counted, known, plain
+from processor.cli.terminal import changes_line, counted, known, plain, tally
 from processor.messages.encoding import encode_input
 from processor.messages.inputs import Amend, Cancel, Repair, ResolveRemaining
 from processor.messages.lookups import MOST_PER_PAGE, Row
@@ -169,8 +169,7 @@ def print_preview(to: Console, made: Preview) -> None:
     name = plain(made.parent_id) + (" (unknown, so it is created)" if made.creates else "")
     to.out(f"{name}: {changes_line(made.changes)}")
     if totals := made.totals:
-        counts = f"{totals.succeeded:,}/{known(totals.expected)} succeeded, {totals.failed:,} failed"
-        to.out(f"Its leaves now: {counts}, {known(totals.pending)} pending")
+        to.out(f"Its leaves now: {tally(totals)}, {known(totals.pending)} pending")
     if made.below or not made.below_is_whole:
         number = ("" if made.below_is_whole else "at least ") + counted(made.below_count, "parent")
         does = "with no outcome" if made.type == "resolve_remaining" else "would change too"
@@ -179,12 +178,3 @@ def print_preview(to: Console, made: Preview) -> None:
             to.out(f"  {plain(effect.parent_id)}" + (f": {changes_line(effect.changes)}" if effect.changes else ""))
         if made.below_count > len(made.below):
             to.out("  and more")
-
-
-def changes_line(changes: Changes) -> str:
-    parts = [f"{name} {_value(before)} to {_value(after)}" for name, (before, after) in changes.items()]
-    return ", ".join(parts) or "no change"
-
-
-def _value(value: object) -> str:
-    return "none" if value is None else f"{value:,}" if type(value) is int else plain(str(value))

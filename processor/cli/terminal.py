@@ -2,7 +2,8 @@
 
 import io
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import click
 from rich import box
@@ -10,9 +11,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from processor.messages.outputs import FAILED, IN_PROGRESS, PASSED, PASSED_WITH_ERRORS, Outcome
+from processor.messages import lookups
+from processor.messages.lookups import Row
+from processor.messages.outputs import FAILED, IN_PROGRESS, PASSED, PASSED_WITH_ERRORS, Outcome, Standing, Totals
 from processor.messages.refusals import Code, Refusal
 from processor.messages.text import plain as plain
+
+_Parent = TypeVar("_Parent", bound=Row | Outcome)
 
 STYLES = {PASSED: "green", PASSED_WITH_ERRORS: "yellow", FAILED: "red", IN_PROGRESS: "cyan"}
 
@@ -42,11 +47,26 @@ def verdict(outcome: str, short: bool = False) -> Text:
     return Text(outcome.removeprefix("THRESHOLD_") if short else outcome, STYLES[outcome])
 
 
-def percent_reported(parent: Outcome) -> str:
-    """Rounded down, so that only a complete parent shows 100%."""
-    if parent.expected is None:
-        return "?"
-    return f"{100 * (parent.succeeded + parent.failed) // parent.expected if parent.expected else 100}%"
+def percent_reported(parent: Row | Outcome) -> str:
+    percent = lookups.reported(parent, 100)
+    return "?" if percent is None else f"{percent}%"
+
+
+def needs(parent: Row | Outcome) -> str:
+    return known(parent.required) + (" leaves" if getattr(parent, "count", None) == "leaves" else "")
+
+
+def tally(counts: Totals | Outcome) -> str:
+    return f"{counts.succeeded:,}/{known(counts.expected)} succeeded, {counts.failed:,} failed"
+
+
+def changes_line(changes: Mapping[str, tuple[object, object]]) -> str:
+    parts = [f"{name} {_value(before)} to {_value(after)}" for name, (before, after) in changes.items()]
+    return ", ".join(parts) or "no change"
+
+
+def _value(value: object) -> str:
+    return "none" if value is None else f"{value:,}" if type(value) is int else plain(str(value))
 
 
 def print_parents(to: Console, parents: Sequence[Outcome]) -> None:
@@ -62,13 +82,12 @@ def print_parents(to: Console, parents: Sequence[Outcome]) -> None:
         pad_edge=False,
         collapse_padding=True,
     )
-    for branch, parent in _tree(parents):
-        branch = branch.translate(_ASCII_BRANCHES) if to.options.ascii_only else branch
+    for branch, parent in tree(to, parents):
         table.add_row(
             Text.assemble((branch, "dim"), plain(parent.parent_id)),
             verdict(parent.outcome, short=to.width < _WIDE_COLUMNS),
             f"{parent.succeeded:,}/{known(parent.expected)}",
-            known(parent.required),
+            needs(parent),
             f"{parent.failed:,}",
             percent_reported(parent),
             Text("; ".join(_details(parent, is_top=not branch))),
@@ -78,9 +97,8 @@ def print_parents(to: Console, parents: Sequence[Outcome]) -> None:
 
 def outcome_line(parent: Outcome) -> str:
     """An outcome or a summary on one line, for `click.echo`."""
-    counts = f"{parent.succeeded:,}/{known(parent.expected)} succeeded, {parent.failed:,} failed"
     word = click.style(f"{parent.outcome:{len(PASSED_WITH_ERRORS)}}", STYLES[parent.outcome])
-    details = "; ".join((counts, *_details(parent, is_top=True)))
+    details = "; ".join((tally(parent), *_details(parent, is_top=True)))
     return f"{plain(parent.decided_at)}  {word}  {plain(parent.parent_id)}  {details}"
 
 
@@ -88,7 +106,8 @@ def known(number: int | None) -> str:
     return "?" if number is None else f"{number:,}"
 
 
-def _tree(parents: Sequence[Outcome]) -> Iterator[tuple[str, Outcome]]:
+def tree(to: Console, parents: Sequence[_Parent]) -> Iterator[tuple[str, _Parent]]:
+    """Each parent after the one that it reports to, with the branch that leads to it."""
     below = defaultdict(list)
     for parent in parents:
         below[parent.reports_to].append(parent)
@@ -101,15 +120,26 @@ def _tree(parents: Sequence[Outcome]) -> Iterator[tuple[str, Outcome]]:
             branch, indent, parent = stack.pop()
             if parent.parent_id in unseen:
                 unseen.remove(parent.parent_id)
-                yield branch, parent
+                yield branch.translate(_ASCII_BRANCHES) if to.options.ascii_only else branch, parent
                 indent = indent[: 2 * _INDENTED_LEVELS]
                 for place, child in enumerate(reversed(below[parent.parent_id])):
                     stack.append((indent + ("├ " if place else "└ "), indent + ("│ " if place else "  "), child))
 
 
 def _details(parent: Outcome, is_top: bool) -> Iterator[str]:
+    if parent.totals:
+        yield f"leaves: {tally(parent.totals)}"
+    if isinstance(parent, Standing):
+        if current := lookups.differing(parent):
+            yield f"now {verdict(current, short=True)}"
+        if parent.is_open and parent.closed_by:
+            yield lookups.SUMMARY_WAITS
     if parent.reason in ("deadline", "cancelled", "empty"):
         yield parent.reason
+    if parent.resolved:
+        yield f"{parent.resolved:,} resolved"
+    if parent.by:
+        yield f"by {plain(parent.by, _DETAIL_CHARACTERS)}"
     if parent.note:
         yield plain(parent.note, _DETAIL_CHARACTERS)
     if parent.expected is None and parent.reason is None:
@@ -119,8 +149,8 @@ def _details(parent: Outcome, is_top: bool) -> Iterator[str]:
         yield f"failed: {_some(names, parent.failed)}"
     if missing := getattr(parent, "missing_children", None):
         yield f"missing: {_some(missing[:_NAMED_CHILDREN], parent.pending or len(missing))}"
-    if (deadline := getattr(parent, "deadline", None)) and not getattr(parent, "closed_by", None):
-        yield f"due {deadline}"
+    if isinstance(parent, Standing) and parent.is_open and parent.deadline:
+        yield f"due {parent.deadline}"
     if is_top and parent.reports_to:
         yield f"reports to {plain(parent.reports_to, _DETAIL_CHARACTERS)}"
 

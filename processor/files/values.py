@@ -35,7 +35,8 @@ _MISHAPS = NO_VALUE | dict.fromkeys(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV
 _NO_ID = frozenset(_MISHAPS)
 _NULLS = frozenset({"NULL", "\\N"})
 _SWITCHES = dict.fromkeys(("true", "t", "yes", "1"), True) | dict.fromkeys(("false", "f", "no", "0"), False)
-_TEXT_FORMULA = re.compile(r'="([^"]*)"')
+NOT_IDS = _NO_ID | _NULLS
+_TEXT_FORMULA = re.compile(r'="((?:[^"]|"")*)"')
 
 
 def each(
@@ -195,4 +196,4 @@ def identifier(field: str, text: str) -> str:
         raise _malformed(field, text, f'{cause}; write the column as text or integers, or ="{text}" if that is the ID')
     if text in _NO_ID:
         raise _malformed(field, text, f', {_MISHAPS[text]}; leave the cell empty, or write ="{text}" if that is the ID')
-    return formula[1] if (formula := _TEXT_FORMULA.fullmatch(text)) else text
+    return formula[1].replace('""', '"') if (formula := _TEXT_FORMULA.fullmatch(text)) else text

@@ -8,16 +8,19 @@ import msgspec
 from msgspec import Meta, Struct
 
 from processor.messages import limits
-from processor.messages.inputs import Instant
-from processor.messages.outputs import IN_PROGRESS, Cause, ClosedBy, Standing, Totals, Verdict
+from processor.messages.inputs import Counting, Instant
+from processor.messages.outputs import IN_PROGRESS, Cause, ClosedBy, Outcome, Standing, Totals, Verdict
 from processor.messages.text import duration
 
 MOST_PER_PAGE = 500
+MOST_WAIT_SECONDS = 3600
+SUMMARY_WAITS = "summary waits for levels below"
 
 State = Literal["open", "closed", "all"]
 Stage = Literal[Verdict, "IN_PROGRESS"]
 ChildStatus = Literal["failed", "missing", "succeeded"]
-Trouble = Literal["bad_request", "unauthorized", "forbidden", "not_found", "unavailable"]
+Trouble = Literal["bad_request", "unauthorized", "forbidden", "not_found", "incomplete", "unavailable"]
+EXPORT_TYPES = {"csv": "text/csv", "json": "application/x-ndjson"}
 
 _CURSOR = "The next_cursor of the page before. Keep the other parameters the same."
 Limit = Annotated[int, Meta(ge=1, le=MOST_PER_PAGE, description="The most entries to return.")]
@@ -56,6 +59,14 @@ class ChildrenQuery(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     leaves: Annotated[bool, Meta(description="Leave out the children that are parents reporting here.")] = False
 
 
+class ExportQuery(Struct, frozen=True, forbid_unknown_fields=True):
+    status: Annotated[ChildStatus, Meta(description="Which leaves to list.")]
+    format: Annotated[Literal["csv", "json"], Meta(description="CSV, or one JSON object a line.")] = "csv"
+    wait_seconds: Annotated[
+        float, Meta(ge=0, le=MOST_WAIT_SECONDS, description="How long to wait for an owner that is away.")
+    ] = 15
+
+
 class Row(Struct, gc=False):
     """A parent in a list: its standing, without children and metadata."""
 
@@ -73,6 +84,7 @@ class Row(Struct, gc=False):
     closed_by: ClosedBy | None
     closed_at: Instant | None
     is_open: bool
+    count: Counting
     current: Stage
     totals: Totals | None
     resolved: int | None
@@ -101,6 +113,15 @@ class ChildrenPage(Struct):
     next_cursor: NextCursor
 
 
+class Leaf(Struct, gc=False):
+    """A row of an export: a child that is not itself a parent."""
+
+    parent_id: Annotated[str, Meta(description="The parent directly above it.")]
+    child_id: str
+    status: ChildStatus
+    reason: str | None
+
+
 class Problem(Struct):
     """Why there is no answer."""
 
@@ -113,13 +134,38 @@ def age(parent: Row | Standing, now: datetime) -> str:
 
 
 def timing(parent: Row | Standing, now: datetime) -> str:
-    """When the parent closed, or when it is due."""
+    """When the parent closed, and when it is due if it is open."""
+    parts = []
     if parent.closed_at is not None:
-        return f"{parent.closed_by} {duration((now - datetime.fromisoformat(parent.closed_at)).total_seconds())} ago"
-    if parent.deadline is None:
-        return ""
-    left = (datetime.fromisoformat(parent.deadline) - now).total_seconds()
-    return f"due in {duration(left)}" if left >= 0 else f"overdue by {duration(-left)}"
+        since = duration((now - datetime.fromisoformat(parent.closed_at)).total_seconds())
+        parts.append(f"{parent.closed_by} {since} ago" + (f", {SUMMARY_WAITS}" if parent.is_open else ""))
+    if parent.is_open and parent.deadline is not None:
+        left = (datetime.fromisoformat(parent.deadline) - now).total_seconds()
+        parts.append(f"due in {duration(left)}" if left >= 0 else f"overdue by {duration(-left)}")
+    return ", ".join(parts)
+
+
+def leaves_of(parent: Row | Outcome) -> Totals:
+    """With no level below, a parent's leaves are its children."""
+    return parent.totals or Totals(parent.expected, parent.succeeded, parent.failed, parent.pending)
+
+
+def count_of(counts: Totals | Outcome, status: str) -> int | None:
+    return {"missing": counts.pending, "failed": counts.failed, "succeeded": counts.succeeded}[status]
+
+
+def reported(parent: Row | Outcome, whole: int) -> int | None:
+    """The share of the leaves that have a result. Rounded down, so that only a complete parent gets the whole."""
+    leaves = leaves_of(parent)
+    if leaves.expected is None:
+        return None
+    return whole * (leaves.succeeded + leaves.failed) // leaves.expected if leaves.expected else whole
+
+
+def differing(parent: Row | Standing) -> Stage | None:
+    """`current`, where it is news. That a deadline or cancel left the counts undecided is none."""
+    cut_short = parent.current == IN_PROGRESS and parent.reason in ("deadline", "cancelled")
+    return None if cut_short or parent.current == parent.outcome else parent.current
 
 
 def why_unnamed(parent: Standing) -> str:

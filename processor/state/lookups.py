@@ -147,6 +147,7 @@ def _row(parent_id: str, parent: Parent) -> Row:
         parent.closed_by,
         parent.closed_by and rfc3339(parent.closed_at),
         parent.is_open,
+        parent.count or "children",
         reports.current(parent),
         totals.totals(parent),
         parent.resolved_count,

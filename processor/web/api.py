@@ -5,7 +5,8 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
-from processor.messages.lookups import ChildrenQuery, ParentsQuery
+from processor.messages.lookups import ChildrenQuery, ExportQuery, ParentsQuery
+from processor.web import export
 from processor.web.errors import BadRequest
 from processor.web.owners import PEER_PATH, Owners
 from processor.web.parameters import parse, parse_id
@@ -25,7 +26,9 @@ class Api:
             web.get("/v1/parents", self._parents),
             web.get("/v1/parents/{id:[^/]+}", self._parent),  # The default pattern leaves braces out.
             web.get("/v1/parents/{id:[^/]+}/children", self._children),
+            web.get("/v1/parents/{id:[^/]+}/export", self._export, allow_head=False),
             web.get(PEER_PATH, self._peer),
+            web.post(PEER_PATH, self._peer),  # For a question that is too long for a URL.
         ]
 
     async def _parents(self, request: web.Request) -> web.Response:
@@ -40,9 +43,12 @@ class Api:
     async def _children(self, request: web.Request) -> web.Response:
         return json_response(await self._owners.parent(_parent_id(request), parse(request.query, ChildrenQuery)))
 
+    async def _export(self, request: web.Request) -> web.StreamResponse:
+        return await export.stream(request, self._owners, _parent_id(request), parse(request.query, ExportQuery))
+
     async def _peer(self, request: web.Request) -> web.Response:
         try:
-            question = msgspec.json.decode(request.query.get("question", ""), type=Question)
+            question = msgspec.json.decode(request.query.get("question") or await request.read(), type=Question)
         except (msgspec.DecodeError, UnicodeError):
             raise BadRequest("the question is not one that this release knows") from None
         return json_response(self._owners.answer(question))

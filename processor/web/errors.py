@@ -39,6 +39,12 @@ class NotFound(NoAnswer):
     status, error = 404, "not_found"
 
 
+class Incomplete(NoAnswer):
+    """Some leaves have no names, or are forgotten."""
+
+    status, error = 409, "incomplete"
+
+
 class Unavailable(NoAnswer):
     """An owner is away or restoring. Try again."""
 

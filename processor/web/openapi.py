@@ -9,11 +9,21 @@ from typing import Any
 import msgspec
 import orjson
 
+from processor.files import sheet
 from processor.messages import limits
-from processor.messages.lookups import ChildrenPage, ChildrenQuery, ParentsPage, ParentsQuery, Problem
+from processor.messages.lookups import (
+    EXPORT_TYPES,
+    ChildrenPage,
+    ChildrenQuery,
+    ExportQuery,
+    Leaf,
+    ParentsPage,
+    ParentsQuery,
+    Problem,
+)
 from processor.messages.outputs import Standing
 from processor.messages.schemas import Json, cleaned, with_all_required
-from processor.web.errors import BadRequest, Forbidden, NoAnswer, NotFound, Unauthorized, Unavailable
+from processor.web.errors import BadRequest, Forbidden, Incomplete, NoAnswer, NotFound, Unauthorized, Unavailable
 
 _REFERENCE = "#/components/schemas/{name}"
 _ID = {
@@ -26,13 +36,16 @@ _ID = {
 
 
 def document() -> bytes:
-    _, schemas = msgspec.json.schema_components([Standing, ParentsPage, ChildrenPage, Problem], ref_template=_REFERENCE)
+    _, schemas = msgspec.json.schema_components(
+        [Standing, ParentsPage, ChildrenPage, Leaf, Problem], ref_template=_REFERENCE
+    )
     paths = {
         "/v1/parents": _look_up("listParents", ParentsPage, _parameters(ParentsQuery)),
         "/v1/parents/{id}": _look_up("getParent", Standing, [_ID], NotFound),
         "/v1/parents/{id}/children": _look_up(
             "listChildren", ChildrenPage, [_ID, *_parameters(ChildrenQuery)], NotFound
         ),
+        "/v1/parents/{id}/export": _export(),
         "/healthz": _public("getLiveness", {"200": "The process is alive."}),
         "/readyz": _public("getReadiness", {"200": "In the group, and restored.", "503": "Joining or restoring."}),
         "/metrics": _public("getMetrics", {"200": "This worker's metrics, in Prometheus's text format."}),
@@ -77,6 +90,21 @@ def _look_up(name: str, answer: type, parameters: list[Json], *more: type[NoAnsw
     errors: list[type[NoAnswer]] = [BadRequest, Unauthorized, Forbidden, *more, Unavailable]
     responses = {"200": response(answer, answer)} | {str(error.status): response(error, Problem) for error in errors}
     return {"get": {"operationId": name, "parameters": parameters, "responses": responses}}
+
+
+def _export() -> Json:
+    path = _look_up("exportLeaves", Leaf, [_ID, *_parameters(ExportQuery)], NotFound, Incomplete)
+    path["get"]["responses"]["200"] = {
+        "description": (
+            f"Every such leaf below the parent, one a line. CSV has the header {sheet.HEADER.decode().strip()}. "
+            "If the export fails later, its last line gives the cause, and the chunked body is left unfinished."
+        ),
+        "content": {
+            EXPORT_TYPES["csv"]: {"schema": {"type": "string"}},
+            EXPORT_TYPES["json"]: {"schema": {"$ref": _REFERENCE.format(name=Leaf.__name__)}},
+        },
+    }
+    return path
 
 
 def _public(name: str, answers: dict[str, str]) -> Json:

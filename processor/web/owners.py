@@ -2,18 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import aiohttp
 import msgspec
 
 from processor.kafka.tasks import now_ms
-from processor.messages.lookups import ChildrenQuery, ParentsPage, ParentsQuery, Problem
-from processor.messages.partitioning import partition_of
+from processor.messages.lookups import ChildrenQuery, ChildStatus, ParentsPage, ParentsQuery, Problem
+from processor.messages.partitioning import partition_of, partitions_of
 from processor.state import lookups
-from processor.web.errors import BadRequest, NotFound, Unavailable
-from processor.web.questions import AboutParent, AboutParents, AboutVitals, Question, Topic, answer
+from processor.state.leaves import Harvest, Visit
+from processor.web.errors import BadRequest, Incomplete, NotFound, Unavailable
+from processor.web.questions import AboutLeaves, AboutParent, AboutParents, AboutVitals, Question, Topic, answer
 from processor.web.vitals import Monitor, Vitals
 from processor.worker import Worker
 
@@ -43,16 +44,32 @@ class Owners:
         if query.cursor and not query.cursor.startswith(lookups.order_of(query).hex()):
             raise BadRequest("cursor belongs to another list; keep the other parameters the same from page to page")
         owners, about = self._by_owner(range(await self._homes())), AboutParents(query, now_ms())
-        stretches, troubles = await self._ask_each(owners, about, lookups.Stretch)
+        stretches, troubles = await self._ask_each(owners, lambda _: about, lookups.Stretch)
         if troubles:
             raise troubles[0]
         return lookups.merge(list(stretches.values()), query.limit)
+
+    async def visits(self, parent_ids: list[str]) -> list[Visit]:
+        homes = partitions_of(list(map(str.encode, parent_ids)), await self._homes())
+        return list(map(Visit, parent_ids, homes))
+
+    async def leaves(self, visits: list[Visit], status: ChildStatus) -> list[Harvest]:
+        """A step's worth from each of their owners."""
+
+        def about(partitions: list[int]) -> AboutLeaves:
+            return AboutLeaves(status, [visit for visit in visits if visit.home in partitions])
+
+        harvests, troubles = await self._ask_each(self._by_owner({visit.home for visit in visits}), about, Harvest)
+        if troubles:
+            raise troubles[0]
+        return list(harvests.values())
 
     async def vitals(self) -> tuple[dict[str, Vitals], list[Unavailable]]:
         """Of each worker that answers, by URL, and why the others do not."""
         homes, owned = await self._homes(), self._owned_by_url()
         owners = self._by_owner(set(range(homes)).union(*owned.values()))
-        return await self._ask_each({url: owners.get(url, []) for url in (*owners, *owned)}, AboutVitals(), Vitals)
+        everyone = {url: owners.get(url, []) for url in (*owners, *owned)}
+        return await self._ask_each(everyone, lambda _: AboutVitals(), Vitals)
 
     def answer(self, question: Question) -> bytes:
         return answer(self._worker, self._monitor, question)
@@ -77,10 +94,11 @@ class Owners:
         return owners
 
     async def _ask_each(
-        self, owners: dict[str, list[int]], about: Topic, kind: type[T]
+        self, owners: dict[str, list[int]], about: Callable[[list[int]], Topic], kind: type[T]
     ) -> tuple[dict[str, T], list[Unavailable]]:
         answers, troubles = {}, []
-        replies = await asyncio.gather(*(self._ask(*owner, about) for owner in owners.items()), return_exceptions=True)
+        asked = (self._ask(url, partitions, about(partitions)) for url, partitions in owners.items())
+        replies = await asyncio.gather(*asked, return_exceptions=True)
         for url, reply in zip(owners, replies, strict=True):
             if isinstance(reply, Unavailable):
                 if owners[url]:  # No answer depends on a worker that only stands by.
@@ -100,10 +118,13 @@ class Owners:
         which = f"partition{'s' * (len(partitions) > 1)} {', '.join(map(str, partitions))}"
         if not url:
             raise Unavailable(f"no owner is known for {which}; if this lasts, two workers share an http_advertised_url")
+        encoded, is_long = msgspec.json.encode(question), isinstance(about, AboutLeaves)
         try:
-            async with self._session.get(
+            async with self._session.request(
+                "POST" if is_long else "GET",
                 url.rstrip("/") + PEER_PATH,
-                params={"question": msgspec.json.encode(question).decode()},
+                params=None if is_long else {"question": encoded.decode()},
+                data=encoded if is_long else None,
                 headers=self._headers,
                 timeout=_PEER_TIMEOUT,
                 allow_redirects=False,
@@ -114,7 +135,8 @@ class Owners:
             problem = msgspec.json.decode(body, type=Problem)
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
             raise Unavailable(f"the owner of {which}, {url}, does not answer ({type(error).__name__})") from None
-        if problem.error == NotFound.error:
-            raise NotFound(problem.message)
+        for final in (NotFound, Incomplete):
+            if problem.error == final.error:
+                raise final(problem.message)
         why = "it has another http_token" if problem.error == "unauthorized" else problem.message
         raise Unavailable(f"the owner of {which}, {url}, cannot answer: {why}")

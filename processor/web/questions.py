@@ -4,12 +4,12 @@ import msgspec
 from msgspec import Struct
 
 from processor.messages.encoding import encode_output
-from processor.messages.lookups import ChildrenQuery, ParentsQuery
+from processor.messages.lookups import ChildrenQuery, ChildStatus, ParentsQuery
 from processor.messages.refusals import shown
-from processor.state import lookups
+from processor.state import leaves, lookups
 from processor.state.ledger import Ledger
 from processor.state.store import StoreError
-from processor.web.errors import NotFound, Unavailable
+from processor.web.errors import Incomplete, NotFound, Unavailable
 from processor.web.vitals import Monitor
 from processor.worker import Worker
 
@@ -26,11 +26,16 @@ class AboutParents(Struct, tag="parents"):
     now_ms: int
 
 
+class AboutLeaves(Struct, tag="leaves"):
+    status: ChildStatus
+    visits: list[leaves.Visit]
+
+
 class AboutVitals(Struct, tag="vitals"):
     pass
 
 
-Topic = AboutParent | AboutParents | AboutVitals
+Topic = AboutParent | AboutParents | AboutLeaves | AboutVitals
 
 
 class Question(Struct):
@@ -50,6 +55,11 @@ def answer(worker: Worker, monitor: Monitor, question: Question) -> bytes:
         if isinstance(about, AboutParents):
             stores = [ledger.store for ledger in ledgers]
             return msgspec.json.encode(lookups.parents(stores, about.query, about.now_ms, lookups.budget()))
+        if isinstance(about, AboutLeaves):
+            by_home = dict(zip(question.partitions, ledgers, strict=True))
+            harvest = leaves.harvest(by_home, about.visits, about.status, lookups.budget())
+            worker.memory.trim_derived()
+            return msgspec.json.encode(harvest)
         for ledger in ledgers:
             if (parent := lookups.load(ledger.store, about.parent_id)) is None:
                 continue
@@ -60,6 +70,8 @@ def answer(worker: Worker, monitor: Monitor, question: Question) -> bytes:
             )
             worker.memory.trim_derived()
             return encode_output(found)
+    except leaves.Gap as gap:
+        raise Incomplete(f"the export cannot be complete: {gap}") from None
     except (StoreError, OSError) as error:
         raise Unavailable(f"the disk cannot be read ({error})") from None
     raise NotFound(f"no parent has the ID {shown(about.parent_id)}, as of the last commit")

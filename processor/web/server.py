@@ -46,6 +46,7 @@ async def serve(worker: Worker) -> AsyncIterator[None]:
         pages = Pages(owners, settings.app_id)
         app = web.Application(middlewares=[_guard(settings, pages)])
         app.add_routes([*_probes(worker, metrics), *Api(owners).routes(), *pages.routes()])
+        app.on_response_prepare.append(_add_headers)
         log.addFilter(_is_our_fault)
         runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=0.2)
         await runner.setup()
@@ -66,6 +67,10 @@ async def _listen(runner: web.AppRunner, settings: Settings) -> None:
         ) from None
     if access.lacks_token(settings):
         log.warning("Only probes and metrics are served: %s.", access.NO_TOKEN)
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -107,7 +112,6 @@ def _guard(settings: Settings, pages: Pages) -> Middleware:
             else:
                 response = json_response(msgspec.json.encode(error.problem()), error.status)
             response.headers.update(error.headers)
-        response.headers.update(_HEADERS)
         return response
 
     return guard

@@ -33,6 +33,7 @@ def test_the_demo_shows_all_three_outcomes_whatever_the_settings(tmp_path):
         "batch-3 THRESHOLD_PASSED_WITH_ERRORS 4 of 5 4 tx-2",
         "file-1 THRESHOLD_PASSED_WITH_ERRORS 2 of 3 2 batch-2",
     ]
+    assert rows[-2] == "file-1 15 13 2 0"
     assert not list(tmp_path.iterdir())
 
 

@@ -10,12 +10,14 @@ from unittest.mock import patch
 import pytest
 
 from processor.files import read
+from processor.messages.lookups import leaves_of
 from processor.messages.outputs import FAILED, IN_PROGRESS, PASSED, PASSED_WITH_ERRORS
 from processor.rules import Simulator
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs" / "examples"
 ORIGINAL, REPORT = EXAMPLES / "pain001.xml", EXAMPLES / "pain002.xml"
+RETURN = EXAMPLES / "pacs004.xml"
 BANKS = ROOT.parent / "shared" / "samples" / "iso20022"
 
 from_banks = pytest.mark.skipif(not BANKS.is_dir(), reason="the bank samples are not in ../shared/samples/iso20022")
@@ -72,6 +74,44 @@ def test_the_original_may_go_ahead_and_the_report_may_be_repeated():
     for _ in range(2):
         run(into=simulator, original=ORIGINAL, report=REPORT)
     assert sorted(outcome.outcome for outcome in simulator.outcomes) == [FAILED, FAILED, PASSED]
+
+
+@pytest.mark.parametrize("count", ["batches", "transactions"])
+@pytest.mark.parametrize("order", ["AB", "BA", "ABAB"])
+@pytest.mark.parametrize("kind", ["reject", "return"])
+def test_a_later_reject_or_return_corrects_an_acceptance_in_any_order(tmp_path, kind, order, count):
+    # Like real ones, the second report does not repeat the first one's reject.
+    later = changed(REPORT, tmp_path, (">W-3<", ">W-1<"), (">AC04<", ">AC06<")) if kind == "reject" else RETURN
+    simulator = Simulator()
+    for report in order:
+        parents = run(into=simulator, original=ORIGINAL, report=REPORT if report == "A" else later, count=count)
+    leaves = leaves_of(parents[0])
+    assert (leaves.succeeded, leaves.failed) == (4, 2)
+    failures = {child.child_id[-3:]: child.reason for parent in parents for child in parent.failed_children}
+    assert failures.items() >= {("W-3", "AC04"), ("W-1" if kind == "reject" else "R-2", "AC06")}
+
+
+def test_a_return_moves_the_counts_but_not_the_outcome():
+    simulator = Simulator()
+    run(into=simulator, original=ORIGINAL, report=REPORT)
+    rent = run(into=simulator, original=ORIGINAL, report=RETURN)[2]
+    assert (counts(rent), rent.current) == ((PASSED, 1, 1, 2), FAILED)
+
+
+def test_a_later_reject_corrects_a_payment_that_no_report_had_named(tmp_path):
+    sized = "wages</OrgnlPmtInfId>", "wages</OrgnlPmtInfId><OrgnlNbOfTxs>4</OrgnlNbOfTxs>"
+    simulator = Simulator()
+    run(into=simulator, report=changed(REPORT, tmp_path, sized), percentage=75)
+    wages = run(into=simulator, report=changed(REPORT, tmp_path, sized, (">W-3<", ">W-1<")), percentage=75)[1]
+    assert (counts(wages), wages.current) == ((PASSED_WITH_ERRORS, 2, 2, 4), FAILED)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"), [(">R-2<", ">R-9<", "0 of the original's batches"), ("TxInf>", "Other>", "no transactions")]
+)
+def test_a_return_that_does_not_fit_is_refused(tmp_path, old, new, said):
+    with pytest.raises(SystemExit, match=said):
+        run(original=ORIGINAL, report=changed(RETURN, tmp_path, (old, new)))
 
 
 def test_a_pending_transaction_is_not_settled_with_the_rest(tmp_path):

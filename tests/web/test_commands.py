@@ -39,7 +39,7 @@ def test_list_takes_an_outcome_as_its_table_shows_it(site):
 def test_status_shows_what_is_missing_and_what_is_open_below(site):
     shown = threshold(site, "status", "file").stdout
     assert "Missing: 2\n  stuck\n  unsent\n" in shown
-    assert re.search(r"Open below:\n.*\n.*\nstuck +IN_PROGRESS .* 2/5 ", shown)
+    assert re.search(r"\n├ stuck +IN_PROGRESS .* 2/5 .*\n└ done +PASSED ", shown)
     assert re.search(r"Reports to: +day", shown)
 
 

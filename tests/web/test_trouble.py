@@ -39,6 +39,7 @@ def test_an_owner_that_is_away_is_never_a_missing_parent(deployment, relay):
     assert (status, problem["error"]) == (503, "unavailable")
     assert relay.url in problem["message"]
     assert ask(stays, "/v1/parents")[0] == 503
+    assert ask(stays, path_of(lost, "/export"), status="missing", wait_seconds=0)[0] == 503
     assert ask(stays, path_of(kept))[0] == 200
     status, page = stays.get("/")
     assert status == 503
