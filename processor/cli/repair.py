@@ -17,7 +17,7 @@ from processor.cli import terminal
 from processor.cli.answers import Answer, Delivery
 from processor.cli.asking import WORKER_SETTINGS, NoAnswer, NotFound, Worker, url_option
 from processor.cli.options import CONNECTION, Command, Mistake, seconds, with_settings
-from processor.cli.preview import changes_line, kind_of, preview, print_preview
+from processor.cli.preview import kind_of, preview, print_preview
 from processor.cli.session import parent_id, run_client
 from processor.client import Client, repairs
 from processor.client.packing import checked
@@ -204,7 +204,7 @@ def _print(answer: Answer, amended: Standing | None, as_json: bool) -> None:
         names = ("revision", "expected", "threshold_percentage", "required", "deadline", "outcome", "closed_by")
         pairs = {name: (getattr(amended, name), getattr(parent, name)) for name in names}
         changes = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
-        click.echo(f"{terminal.plain(parent.parent_id)}: {changes_line(changes)}")
+        click.echo(f"{terminal.plain(parent.parent_id)}: {terminal.changes_line(changes)}")
     else:
         click.echo(terminal.outcome_line(parent))
     if answer.remark:

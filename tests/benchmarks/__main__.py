@@ -20,6 +20,7 @@ from tests.benchmarks.parts import (
     open_parents,
     shapes,
     side_by_side,
+    unit,
     wide,
 )
 from tests.benchmarks.results import Results
@@ -48,6 +49,7 @@ GROUPS = {
     },
     "costs": dict.fromkeys(costs.CASES, costs.measure),
     "failover": {"failover": failover.measure},
+    "unit": {"unit": unit.measure},
     "side-by-side": {"release": side_by_side.release, "standbys": side_by_side.standbys},
     "commands": {"replay": commands.replay, "send": commands.send, "client": commands.client, "help": commands.help_},
 }

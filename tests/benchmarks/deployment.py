@@ -120,8 +120,10 @@ class Deployment:
         except ConnectionError:
             return None
 
-    def connect(self) -> HTTPConnection:
-        return HTTPConnection("127.0.0.1", self._port, timeout=_PATIENCE_SECONDS)
+    def connect(self, process: subprocess.Popen[bytes] | None = None) -> HTTPConnection:
+        return HTTPConnection(
+            "127.0.0.1", self._ports[process.pid] if process else self._port, timeout=_PATIENCE_SECONDS
+        )
 
     def await_ready(self) -> None:
         self.await_that(lambda: self.status_of("/readyz") == 200, "it is ready")
@@ -167,7 +169,7 @@ class Deployment:
             figures["seconds"] = time.monotonic() - start
             figures["cpu_seconds"] = self.cpu_seconds() - cpu
             figures["broker_cpu_seconds"] = _cpu_seconds(self.kafka.processes[0]) - broker_cpu
-            figures["peak_mib"] = max(map(_peak_mib, self.processes))
+            figures["peak_mib"] = max(map(peak_mib, self.processes))
 
     def read(self, answers: Answers) -> Answers:
         return self.output.read(len(answers), _PATIENCE_SECONDS / 5)
@@ -231,7 +233,7 @@ def _cpu_seconds(process: subprocess.Popen[bytes]) -> float:
     return sum(psutil.Process(process.pid).cpu_times()[:2])
 
 
-def _peak_mib(process: subprocess.Popen[bytes]) -> float:
+def peak_mib(process: subprocess.Popen[bytes]) -> float:
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
 
 

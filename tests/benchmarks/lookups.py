@@ -28,23 +28,23 @@ def measure_lookups(deployment: Deployment, workload: Workload) -> Iterator[tupl
     with closing(deployment.connect()) as connection:
         times_ms: list[float] = []
         for index in random.Random(0).choices(range(len(workload.parent_ids)), k=PARENTS):
-            parent = _get(connection, f"/v1/parents/{workload.parent_ids[index].decode()}", times_ms)
+            parent = timed_get(connection, f"/v1/parents/{workload.parent_ids[index].decode()}", times_ms)
             failed = int(workload.failed[index, :-1].sum())
             if (parent["succeeded"], parent["failed"]) != (workload.children - 1 - failed, failed):
                 raise WrongRunError(f"wrong counts in a look-up: {parent}")
-        yield "one parent", _percentiles(times_ms)
+        yield "one parent", percentiles(times_ms)
         for name, query in LISTS.items():
             times_ms, listed, cursor = [], [], None
             for _ in range(PAGES):
-                page = _get(connection, f"/v1/parents?{query}" + (f"&cursor={cursor}" if cursor else ""), times_ms)
+                page = timed_get(connection, f"/v1/parents?{query}" + (f"&cursor={cursor}" if cursor else ""), times_ms)
                 listed = (listed if cursor else []) + [parent["parent_id"] for parent in page["parents"]]
                 cursor = page["next_cursor"]
             if len(set(listed)) != len(listed) or bool(listed) != (query == "state=open"):
                 raise WrongRunError(f"the list of {name} has {len(listed)} entries, {len(set(listed))} distinct")
-            yield f"a page of {name}", _percentiles(times_ms)
+            yield f"a page of {name}", percentiles(times_ms)
 
 
-def _get(connection: HTTPConnection, path: str, times_ms: list[float]) -> dict:
+def timed_get(connection: HTTPConnection, path: str, times_ms: list[float]) -> dict:
     start = time.monotonic()
     connection.request("GET", path)
     response = connection.getresponse()
@@ -55,6 +55,6 @@ def _get(connection: HTTPConnection, path: str, times_ms: list[float]) -> dict:
     return json.loads(body)
 
 
-def _percentiles(times_ms: list[float]) -> dict[str, float]:
+def percentiles(times_ms: list[float]) -> dict[str, float]:
     p50, p99, worst = np.percentile(times_ms, [50, 99, 100]).tolist()
     return {"p50_ms": p50, "p99_ms": p99, "max_ms": worst, "samples": len(times_ms)}

@@ -3,17 +3,23 @@
 import random
 import threading
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from tests.benchmarks.audit import Answer, Answers
 from tests.benchmarks.deployment import Deployment
 from tests.benchmarks.output import open_reader
-from tests.benchmarks.workloads import SHAPES, Shape, Workload
+from tests.benchmarks.workloads import PASSED, SHAPES, Shape, Workload
 
 LEAD_IN_SHARE = 0.05  # of the samples, left out: the sender is still connecting
 _SHORTEST_TICK_SECONDS = 0.005
+PROBE_RATE = 50
+_MARGIN_SECONDS = 1  # Of load, before an event and after its end.
+
+Records = Iterator[tuple[bytes, bytes]]
 
 
 def steady_shape(children: int) -> Shape:
@@ -81,6 +87,45 @@ def _send(deployment: Deployment, records: list[tuple[bytes, bytes]], rate: int)
             sent[key] = due
         producer.flush()
     return sent
+
+
+def longest_wait(
+    deployment: Deployment, results: Records, event: Callable[[], None], also: Answers | None = None
+) -> float:
+    """For an outcome, around an event. Each result must pass its parent. `also` is what the event itself writes."""
+    sent: dict[bytes, float] = {}
+    producer, done = open_producer(deployment), threading.Event()
+
+    def send() -> None:
+        start = time.monotonic()
+        for key, value in results:
+            sent[key] = due = start + len(sent) / PROBE_RATE
+            time.sleep(max(due - time.monotonic(), 0))
+            producer.produce(deployment.topics["input"], value, key)
+            producer.flush()
+            if done.is_set():
+                return
+
+    def await_outcomes() -> None:
+        keys = set(sent)
+        deployment.await_that(lambda: keys <= arrivals.times.keys(), "the outcomes have come")
+
+    with Arrivals(deployment) as arrivals:
+        sender = threading.Thread(target=send)
+        sender.start()
+        try:
+            time.sleep(_MARGIN_SECONDS)
+            event()
+            time.sleep(_MARGIN_SECONDS)
+            await_outcomes()
+            time.sleep(_MARGIN_SECONDS)
+        finally:
+            done.set()
+            sender.join()
+        await_outcomes()
+    answers = [Answer(key.decode(), PASSED, 1, 0) for key in sent]
+    deployment.check(Answers(answers, answers) + (also or Answers()))
+    return max(arrivals.times[key] - due for key, due in sent.items())
 
 
 class Arrivals(threading.Thread):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.benchmarks.contenders import CONTENDERS, RELEASED, STREAMS, STREAMS_SETTINGS, WORKER
 from tests.benchmarks.lookups import LISTS
-from tests.benchmarks.parts import commands, costs, failover, latency, open_parents, side_by_side, wide
+from tests.benchmarks.parts import commands, costs, failover, latency, open_parents, side_by_side, unit, wide
 from tests.benchmarks.results import Results
 from tests.benchmarks.workloads import KINDS, SHAPES
 
@@ -100,11 +100,11 @@ def latencies(results: Results) -> Table:
 
 def sizes(results: Results) -> Table:
     rows = [["State", "Size", "Records/s", "Peak MiB"]]
-    for test, unit, title in (
+    for test, counted, title in (
         ("one parent", "children", "Children in one parent"),
         ("open parents", "parents", "Open parents"),
     ):
-        rows += [[title, *_cells(results, f"{test}, {size}", unit, "rate", "peak_mib")] for size in _SIZES]
+        rows += [[title, *_cells(results, f"{test}, {size}", counted, "rate", "peak_mib")] for size in _SIZES]
     return rows
 
 
@@ -194,6 +194,28 @@ def failovers(results: Results) -> Table:
         tests = (f"failover, {event}" for event in ("kill", "silence", "join"))
         rows.append([contender.title, *(_each(results, test, "seconds", contender.name) or _MISSING for test in tests)])
     return rows
+
+
+def units(results: Results) -> Table:
+    titles = {
+        "rate": "Payments counted a second",
+        "peak_mib": "Peak MiB of a worker meanwhile",
+        "p50_ms": "Look-up of the file: p50, ms",
+        "p99_ms": "Look-up of the file: p99, ms (needed: 20)",
+        "export_seconds": "Export of a million rows, s",
+        "export_cpu_seconds": "CPU seconds of both workers during it",
+        "export_before_mib": "MiB of the larger worker before it",
+        "export_peak_mib": "Peak MiB of a worker during it",
+        "command_peak_mib": "Peak MiB of the command",
+        "export_wait_seconds": "Longest wait of another parent during it, s",
+        "cancel_seconds": "Cancel, until no batch is open, s",
+        "cancel_wait_seconds": "Longest wait of another parent during it, s",
+    }
+    rows = [
+        [title, *(number(results.median(f"unit, {name}", figure)) for name in unit.FILES)]
+        for figure, title in titles.items()
+    ]
+    return [["A million payments in", *unit.FILES], *rows]
 
 
 def releases(results: Results) -> Table:

@@ -174,9 +174,8 @@ def test_an_export_outlasts_a_failover_but_not_its_own_worker(deployment):
     stays, goes = (deployment.start_worker(wait=False) for _ in range(2))
     wait_shared([stays, goes])
     names = [f"batch-{number}" for number in range(40)]  # Far more bytes than the sockets hold.
-    for name in names:
-        deployment.send(*batch(name, "file", 800, (), range(800), LONG_REASON))
-    deployment.send(register("file", expected=len(names)))
+    batches = (message for name in names for message in batch(name, "file", 800, (), range(800), LONG_REASON))
+    deployment.send(register("file", expected=len(names)), *batches)
     deployment.summaries(len(names) + 1)
 
     def export_during(event):

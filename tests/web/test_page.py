@@ -75,13 +75,13 @@ def test_throughput_shows_the_results(browser):
 
 
 def test_bars_mark_the_threshold_and_are_never_rounded_up(browser):
-    def shares(row):
-        bar = browser.find_elements(By.CSS_SELECTOR, "#parents .bar")[row]
+    def shares(parent_id):
+        bar = browser.find_element(By.CSS_SELECTOR, f"#parents tr:has(a[href$='={parent_id}']) .bar")
         track, succeeded, _, mark = (part.rect for part in bar.find_elements(By.TAG_NAME, "rect"))
         return succeeded["width"] / track["width"], (mark["x"] - track["x"]) / track["width"]
 
-    assert shares(1) == pytest.approx((0.4, 0.8), abs=0.015)
-    succeeded, mark = shares(2)
+    assert shares("stuck") == pytest.approx((0.4, 0.8), abs=0.015)
+    succeeded, mark = shares("nearly")
     assert 0.98 < succeeded < 0.995 < mark
 
 
