@@ -24,6 +24,14 @@ def deployment(kafka):
         yield deployment
 
 
+@pytest.fixture(scope="module")
+def live(kafka):
+    """One worker for a file of tests, each of which has parents of its own."""
+    with Deployment(kafka.bootstrap) as deployment:
+        deployment.start_worker()
+        yield deployment
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if "kafka_version" in item.fixturenames:

@@ -143,38 +143,45 @@ def _ms(instant: str) -> int:
 
 def _look_below(made: Preview, worker: Worker, changes_of: Callable[[Row], Changes | None]) -> None:
     end = time.monotonic() + _WALK_SECONDS
-    for row in _levels(worker, made.parent_id):
-        if made.below_count == MOST_COUNTED or time.monotonic() > end:
-            made.below_is_whole = False
-            return
+    for row in _open_below(worker, made.parent_id, end):
         if (changes := changes_of(row)) is not None:
+            if made.below_count == MOST_COUNTED:
+                made.below_is_whole = False
+                return
             made.below_count += 1
             if len(made.below) < SHOWN:
                 made.below.append(Effect(row.parent_id, changes))
+    made.below_is_whole = time.monotonic() < end
 
 
-def _levels(worker: Worker, top: str) -> Iterator[Row]:
-    """The parents below, a level at a time. A closed one may still have open ones below it."""
-    waiting, seen = deque([top]), {top}
-    while waiting:
-        for row in worker.parents(MOST_PER_PAGE, reports_to=waiting.popleft(), state="all"):
-            if row.parent_id not in seen:
+def _open_below(worker: Worker, top: str, end: float) -> Iterator[Row]:
+    """A closed parent may still have open ones below it. That is rare, so the closed are searched last."""
+    waiting: dict[str, deque[str]] = {"open": deque([top]), "closed": deque([top])}
+    seen = {top}
+    while (state := next(filter(waiting.get, waiting), None)) and (seconds := end - time.monotonic()) > 0:
+        for row in worker.parents(MOST_PER_PAGE, seconds, reports_to=waiting[state].popleft(), state=state):
+            if row.parent_id in seen:
+                continue
+            if row.is_open:
                 yield row
-                if row.totals is not None:
-                    seen.add(row.parent_id)
-                    waiting.append(row.parent_id)
+            if row.totals is not None and row.totals.pending != 0:
+                seen.add(row.parent_id)
+                for uppers in waiting.values():
+                    uppers.append(row.parent_id)
 
 
 def print_preview(to: Console, made: Preview) -> None:
     name = plain(made.parent_id) + (" (unknown, so it is created)" if made.creates else "")
     to.out(f"{name}: {changes_line(made.changes)}")
-    if totals := made.totals:
-        to.out(f"Its leaves now: {tally(totals)}, {known(totals.pending)} pending")
-    if made.below or not made.below_is_whole:
+    if made.totals:
+        to.out(f"Its leaves now: {tally(made.totals)}, {known(made.totals.pending)} pending")
+    if not made.below and not made.below_is_whole:
+        to.out(f"No open parent below it was found in {_WALK_SECONDS} s, but there may be some.")
+    if made.below:
         number = ("" if made.below_is_whole else "at least ") + counted(made.below_count, "parent")
         does = "with no outcome" if made.type == "resolve_remaining" else "would change too"
-        to.out(f"Below it, {number} {does}" + (":" if made.below else ""), style="bold")
+        to.out(f"Below it, {number} {does}:", style="bold")
         for effect in made.below:
             to.out(f"  {plain(effect.parent_id)}" + (f": {changes_line(effect.changes)}" if effect.changes else ""))
-        if made.below_count > len(made.below):
-            to.out("  and more")
+        if made.below_count > len(made.below) or not made.below_is_whole:
+            to.out("  and more" if made.below_count > len(made.below) else "  and perhaps more")

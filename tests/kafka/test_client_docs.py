@@ -4,10 +4,8 @@ import re
 import sys
 from pathlib import Path
 
-import pytest
-
 from processor.localkafka import Tether, find_java, kafka_classpath
-from tests.support import Deployment, require_program, wait_until
+from tests.support import require_program, wait_until
 
 PAGE = (Path(__file__).parents[2] / "docs/clients.md").read_text()
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```$", PAGE, re.M | re.S)
@@ -15,13 +13,6 @@ BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```$", PAGE, re.M | re.S)
 
 def blocks(language):
     return [text for kind, text in BLOCKS if kind == language]
-
-
-@pytest.fixture(scope="module")
-def live(kafka):
-    with Deployment(kafka.bootstrap) as deployment:
-        deployment.start_worker()
-        yield deployment
 
 
 def expect(live, command, name, snippet, pattern):

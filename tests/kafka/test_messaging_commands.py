@@ -14,17 +14,9 @@ from click.testing import CliRunner
 
 from processor.cli import answers, main
 from processor.localkafka import free_port
-from tests.support import THRESHOLD, Deployment, wait_until
+from tests.support import THRESHOLD, wait_until
 
 ESCAPE = "\x1b[2J"
-
-
-@pytest.fixture(scope="module")
-def live(kafka):
-    """One worker for the tests below, each of which has parents of its own."""
-    with Deployment(kafka.bootstrap) as deployment:
-        deployment.start_worker()
-        yield deployment
 
 
 @pytest.fixture

@@ -14,17 +14,9 @@ from processor.cli import asking, main, preview, repair
 from processor.client import Client
 from processor.localkafka import free_port
 from processor.settings import load_settings
-from tests.support import Deployment, install_release, wait_until
+from tests.support import install_release, wait_until
 
 CUT_OFF = (datetime.now(UTC) + timedelta(days=1)).replace(microsecond=0)
-
-
-@pytest.fixture(scope="module")
-def live(kafka):
-    """One worker for the tests below, each of which has parents of its own."""
-    with Deployment(kafka.bootstrap) as deployment:
-        deployment.start_worker()
-        yield deployment
 
 
 @pytest.fixture
@@ -131,6 +123,17 @@ def test_a_preview_is_bounded(live, monkeypatch):
     monkeypatch.setattr(preview, "MOST_COUNTED", 30)
     shown = run(live, "cancel wide --dry-run").stdout
     assert ("at least 30 parents" in shown, shown.count("  wide-")) == (True, preview.SHOWN)
+
+
+def test_a_preview_finds_the_open_parents_under_a_closed_one(live):
+    open_file(live, "middle")
+    live.send(register("top", expected=2), register("middle", reports_to="top"))
+    assert run(live, "cancel middle --only-this").exit_code == 0
+    live.wait_drained()
+    dry = json.loads(run(live, "cancel top --dry-run --json").stdout)
+    assert ([each["parent_id"] for each in dry["below"]], dry["below_is_whole"]) == (["middle-0", "middle-1"], True)
+    assert run(live, "cancel top").exit_code == 0
+    wait_until(lambda: not look_up(live, "middle-1")["is_open"])
 
 
 def test_on_a_terminal_a_repair_is_shown_and_sent_only_on_a_yes(live, on_a_terminal):
