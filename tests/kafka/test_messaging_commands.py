@@ -125,9 +125,9 @@ def test_resolve_tells_of_its_refusal_and_cancel_still_works(live):
     refused = run(live, "resolve", "uncounted", "--status", "failure", "--wait", "90")
     assert refused.exit_code == 1
     assert refused.stderr.startswith("Error: refused as expected_unknown")
-    cancelled = run(live, "cancel", "uncounted", "--reason", f"no{ESCAPE}", "--wait", "90")
+    cancelled = run(live, "cancel", "uncounted", "--by", "ann", "--reason", f"no{ESCAPE}", "--wait", "90")
     assert cancelled.exit_code == 0
-    assert "uncounted  1/? succeeded, 0 failed; cancelled; no\\x1b[2J" in cancelled.stdout
+    assert "uncounted  1/? succeeded, 0 failed; cancelled; by ann; no\\x1b[2J" in cancelled.stdout
 
 
 def test_rejects_filters_and_keeps_text_as_text(live):
