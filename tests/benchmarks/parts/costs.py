@@ -170,15 +170,15 @@ class Row:
 _CPU = "CPU s"
 _REASONS = "Parents with 100 reasons of 1,000 characters"
 ROWS = {
-    "reasons": Row(f"{_REASONS}, and one deadline", _CPU, _reasons_at_a_deadline, (4000, 12_000)),
+    "reasons": Row(f"{_REASONS}, and one deadline", _CPU, _reasons_at_a_deadline, (4000,)),
     "cancels": Row(f"{_REASONS}, all cancelled", _CPU, _reasons_cancelled, (4000,)),
     "chain": Row("Levels in a chain, then a deadline amid roll-ups", "s late", _deadline_after_a_chain, (300, 3000)),
     "index": Row("Open parents of 200 children", "CPU µs for one more result", _one_more_result, (95_000, 110_000), 1),
-    "metadata": Row("Parents of 10 children, with 4 KiB of metadata", "MiB of changelog", _metadata, (50_000, 150_000)),
+    "metadata": Row("Parents of 10 children, with 4 KiB of metadata", "MiB of changelog", _metadata, (50_000,)),
     "declared": Row("Declared children, shuffled, two missing", _CPU, _declared, (300_000, 3_000_000), 1),
     "numbering": Row("Children under 1,000 refused `numbered_from`", _CPU, _refused_numbering, (300_000, 3_000_000)),
     "lists": Row("Lists of 499,000 refused entries in 1 MB", "CPU s for each", _refused_lists, (1, 10)),
-    "duplicates": Row("Parents that each get a duplicate", "KiB of changelog", _duplicates, (50_000, 500_000)),
+    "duplicates": Row("Parents that each get a duplicate", "KiB of changelog", _duplicates, (50_000,)),
     "cut-off": Row("Batches that share their file's deadline", _CPU, _one_cut_off, (10_000, 100_000)),
     "late": Row("Results stamped after their parent's deadline", _CPU, _late_results, (20_000, 200_000)),
 }
