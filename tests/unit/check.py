@@ -1,12 +1,16 @@
 """A shard that takes short scripts: "a+" is child a's success, "a-" its failure, "a?" pending."""
 
 from tests.unit.logs import START_MS
-from tests.unit.model import FAILED, PASSED, WITH_ERRORS
+from tests.unit.model import FAILED, PASSED, WITH_ERRORS, instant
 from tests.unit.shard import Shard
 
-__all__ = ["FAILED", "PASSED", "WITH_ERRORS", "Check", "register", "result"]
+__all__ = ["FAILED", "PASSED", "WITH_ERRORS", "Check", "at", "register", "result"]
 
 _STATUSES = {"+": "success", "-": "failure", "?": "pending"}
+
+
+def at(seconds):
+    return instant(START_MS + seconds * 1000)
 
 
 def register(expected=None, percentage=None, **terms):

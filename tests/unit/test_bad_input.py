@@ -39,12 +39,6 @@ def nested(depth):
     return b"[" * depth + b"]" * depth
 
 
-@pytest.fixture
-def check(tmp_path):
-    with Check(tmp_path / "db") as check:
-        yield check
-
-
 RECORDS = {
     "a tombstone": (b"p", None, "malformed"),
     "an empty value": (b"p", b"", "malformed"),

@@ -10,15 +10,9 @@ from processor.messages.records import Record
 from processor.messages.statuses import status_words
 from processor.rules import Policy
 from processor.state import archive
-from tests.unit.check import FAILED, PASSED, WITH_ERRORS, Check, register, result
+from tests.unit.check import FAILED, PASSED, WITH_ERRORS, register, result
 
 DAY = 86_400
-
-
-@pytest.fixture
-def check(tmp_path):
-    with Check(tmp_path / "db") as check:
-        yield check
 
 
 def successes(children):

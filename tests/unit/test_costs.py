@@ -13,15 +13,9 @@ from processor.state import archive, lookups, sweeps
 from processor.state.batches import Batch
 from processor.state.position import Position
 from processor.worker.group import Note
-from tests.unit.check import PASSED, Check, register, result
+from tests.unit.check import PASSED, register, result
 
 DAY = 86_400
-
-
-@pytest.fixture
-def check(tmp_path):
-    with Check(tmp_path / "db") as check:
-        yield check
 
 
 def results(succeeded=(), failed=(), **fields):

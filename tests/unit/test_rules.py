@@ -8,24 +8,12 @@ from msgspec.structs import replace
 from processor.messages.statuses import status_words
 from processor.rules import Policy
 from processor.state import lookups
-from tests.unit.check import FAILED, PASSED, WITH_ERRORS, Check, register, result
-from tests.unit.logs import START_MS
-from tests.unit.model import instant
+from tests.unit.check import FAILED, PASSED, WITH_ERRORS, Check, at, register, result
 
 DAY = 86_400
 HELD = {"decide": "when_complete"}
 CANCEL = {"type": "cancel", "reason": "stop"}
 CLASH = "conflicting_registration"
-
-
-@pytest.fixture
-def check(tmp_path):
-    with Check(tmp_path / "db") as check:
-        yield check
-
-
-def at(seconds):
-    return instant(START_MS + seconds * 1000)
 
 
 def resolve(status="success", **lists):

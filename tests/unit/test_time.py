@@ -6,22 +6,11 @@ import pytest
 
 from processor.messages.records import Record, as_read
 from processor.rules import Policy
-from tests.unit.check import FAILED, PASSED, WITH_ERRORS, Check, register, result
+from tests.unit.check import FAILED, PASSED, WITH_ERRORS, Check, at, register, result
 from tests.unit.logs import START_MS
-from tests.unit.model import instant
 
 HELD = {"decide": "when_complete"}
 CANCEL = {"type": "cancel"}
-
-
-@pytest.fixture
-def check(tmp_path):
-    with Check(tmp_path / "db") as check:
-        yield check
-
-
-def at(seconds):
-    return instant(START_MS + seconds * 1000)
 
 
 def read(check, message, seconds=0, parent="p", partition=0, stamp=None):
