@@ -1,3 +1,5 @@
+import asyncio
+
 from processor.kafka.membership import Coordinator
 from processor.kafka.tasks import race
 from processor.settings import Settings
@@ -8,7 +10,7 @@ from tests.support.wire import until
 
 async def test_a_member_whose_heartbeats_hang_says_so_and_joins_afresh(deployment, monkeypatch, caplog):
     async def hang(*_):
-        await until(lambda: False)
+        await asyncio.Event().wait()
 
     deployment.create_topics()
     monkeypatch.setattr(member, "_PATIENCE_SECONDS", 1)

@@ -82,6 +82,7 @@ def test_the_same_files_give_the_same_outcomes_and_rejects(deployment, tmp_path)
 
     deployment.start_worker()
     deployment.outcomes(len(expected))
+    deployment.rejects(codes.total())
     deployment.wait_drained()
     assert by_parent(deployment.outcomes()) == by_parent(expected)
     assert Counter(reject["code"] for reject in deployment.rejects()) == codes

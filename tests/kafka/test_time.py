@@ -10,8 +10,8 @@ from tests.support.messages import homed, now_ms, record, register, result, verd
 
 def test_a_deadline_fires_on_an_idle_topic_and_after_a_restart_on_an_empty_disk(deployment):
     worker = deployment.start_worker()
-    deployment.send(register("idle", 3, children=["a", "b", "c"], timeout_seconds=1))
-    deployment.send(result("idle", "a"), result("idle", "b"), timestamp=now_ms() - 1000)
+    terms = register("idle", 3, children=["a", "b", "c"], timeout_seconds=1)
+    deployment.send(terms, result("idle", "a"), result("idle", "b"), timestamp=now_ms())
     [summary] = deployment.summaries(1)
     assert (summary["closed_by"], summary["missing_children"], summary["source"]) == ("deadline", ["c"], None)
 

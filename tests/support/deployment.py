@@ -85,7 +85,10 @@ class Deployment:
         return [_reject(record) for record in self.client.read(self.rejects_topic, at_least, timeout)]
 
     def wait_drained(self, timeout=TIMEOUT_SECONDS):
-        """Waits until all input, with its forwards and roll-ups, is committed. Call it before asserting an absence."""
+        """Waits until all input, with its forwards and roll-ups, is committed. Call it before asserting an absence.
+
+        A record that the rules hold back, such as a cancel, is committed before it is applied: wait for its effect too.
+        """
 
         def drained():
             if self.client.lag(self.app_id, self.input_topic):

@@ -54,7 +54,8 @@ async def take(fetches, count):
     return values
 
 
-async def until(condition):
-    while not (value := condition()):
-        await asyncio.sleep(0.02)
+async def until(condition, timeout=TIMEOUT_SECONDS, interval=0.02):
+    async with asyncio.timeout(timeout):
+        while not (value := condition()):
+            await asyncio.sleep(interval)
     return value

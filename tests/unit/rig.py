@@ -19,6 +19,7 @@ from processor.worker.disk import Disk
 from processor.worker.group import Group
 from processor.worker.shards import Shards
 from processor.worker.shared import Shared
+from tests.support import wire
 
 PARTITIONS = 2
 FETCH_RECORDS = 4  # Few, so that a commit takes several fetches.
@@ -190,10 +191,7 @@ async def worker(kafka, directory, leaders=(), standbys=(), **settings):
 
 
 async def until(condition):
-    async with asyncio.timeout(20):
-        while not (value := condition()):
-            await asyncio.sleep(0.001)
-    return value
+    return await wire.until(condition, timeout=20, interval=0.001)
 
 
 async def drained(kafka, shards):

@@ -46,6 +46,7 @@ def fill(deployment):
         odd += [register(name, reports_to="odd", **terms), results(name, failed=[name], reason=MARKUP + "\x1b[31m")]
     send(10, *odd)
     deployment.wait_drained()  # So that "exact" closes after "done".
+    wait_until(lambda: ask(deployment.workers[0], path_of("file"))[1]["succeeded"], "the held roll-up to count")
     exact = '{"type":"register","expected":0,"threshold_percentage":99.90000000000000000001,"metadata":{"sum":10.10}}'
     deployment.send_raw(exact, key="exact")
     deployment.send({"parent_id": "stuck", "child_id": "a", "status": "success"}, key=None, partition=0)
