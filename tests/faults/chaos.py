@@ -1,6 +1,7 @@
 """`python -m tests.faults.chaos`: seeded, overlapping faults on three brokers, with three workers for each seed."""
 
 import logging
+import signal
 import statistics
 import sys
 import time
@@ -86,6 +87,8 @@ def _say(seed, text):
 @click.option("--mutation", type=click.Choice(sorted(MUTATIONS)), help="Break the worker; the run should then fail.")
 def main(seeds, fault_count, at_once, outage_seed, mutation):
     """Exits with 1 after any anomaly, hang or unexpected exit of a worker."""
+    # Ctrl-C would otherwise wait for the seeds' threads. The brokers and workers end with this process.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     # The test clients complain of every broker that dies.
     logging.getLogger("librdkafka").disabled = True
     seeds, started, kafka_busy = [click.INT(text) for text in seeds.split(",")], time.monotonic(), Lock()
