@@ -1,13 +1,14 @@
 """The children of large parents, in pages that are written once. Long metadata is written once too.
 
 A parent's record holds its few latest children. When they outgrow it, they are appended as pages. To find a child
-there, the hash index names the pages that may hold it, and the page itself decides: a hash never rules a child in.
+there, the hash index names the pages that may hold it, and the page itself decides: a hash never rules a result in.
+Only a long roll of declared children is spared that read, which every result would need: two hashes must agree instead.
 """
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
+from itertools import chain, compress, count, islice, repeat
 
 import numpy as np
 
@@ -28,10 +29,12 @@ RECALLED_PER_STEP = 8192  # Each child may cost the read of a page. A record is 
 SEARCH_SECONDS_PER_STEP = 0.03
 INDEXED_PARENTS = 100_000
 FEW_PAGES = 8  # Past INDEXED_PARENTS, a parent with no more than these is not indexed: all its pages are read.
+LONG_DECLARED_PAGES = 64
 _PAGES_PER_READ = 64
 _SPARE_ENTRIES = 1 << 18
 _KEPT_SEARCHES = 4
 _ROLLS = tuple(Roll)
+_SALT, _ENTRIES = len(Roll), len(Roll) + 1  # In a parent's notes, after the pages of each roll that are indexed.
 
 Read = Callable[[list[bytes]], list[bytes | None]]
 _Page = tuple[str, int, int]  # Parent ID, roll and number.
@@ -40,6 +43,11 @@ _Page = tuple[str, int, int]  # Parent ID, roll and number.
 def child_hashes(pairs: Iterable[tuple[str, str]]) -> Words:
     """Python's own hash: keyed anew in each process, so no input can be made to collide."""
     return np.fromiter(map(hash, pairs), np.int64).view(np.uint64)
+
+
+def _whole_hashes(salted: Iterable[tuple[int, str]]) -> Words:
+    """Of the child with its salt before it, so that they share nothing with the index's hashes."""
+    return np.fromiter((hash(f"{salt} {child}") for salt, child in salted), np.int64).view(np.uint64)
 
 
 def budget(seconds: float) -> Spent:
@@ -57,7 +65,9 @@ class PagedArchive:
         self._read = read
         self._new_index = new_index
         self._index = new_index()
-        self._indexed: dict[str, list[int]] = {}  # Pages of each roll in the index, then the children on them.
+        self._indexed: dict[str, list[int]] = {}
+        self._declared = new_index()  # Whole hashes, each salted anew for a parent, which may have an earlier one's ID.
+        self._salts = count()
         self._released = 0
         self._hashes: list[Words] = []
         self._numbers: list[int] = []
@@ -107,7 +117,13 @@ class PagedArchive:
 
     def find(self, pairs: Sequence[tuple[str, str]], parents: dict[str, Parent]) -> Iterator[tuple[Roll, str, str]]:
         """Each roll on which a pair of parent ID and child is archived. The parents must be caught up."""
-        candidates = self._candidates(pairs, parents)
+        candidates, declared = self._candidates(pairs, parents)
+        if declared:
+            salted = ((self._indexed[parent_id][_SALT], child) for (parent_id, _, _), child in declared)
+            is_sure = self._declared.holds_whole(_whole_hashes(salted))
+            yield from ((Roll.DECLARED, page[0], child) for page, child in compress(declared, is_sure.tolist()))
+            for page, child in compress(declared, (~is_sure).tolist()):
+                candidates[page].append(child)
         pages = sorted(candidates)  # Neighbours share the store's blocks.
         for page, value in zip(pages, self._values(pages), strict=True):
             children = candidates[page]
@@ -118,8 +134,12 @@ class PagedArchive:
                     if child in held:
                         yield _ROLLS[page[1]], page[0], child
 
-    def _candidates(self, pairs: Sequence[tuple[str, str]], parents: dict[str, Parent]) -> dict[_Page, list[str]]:
+    def _candidates(
+        self, pairs: Sequence[tuple[str, str]], parents: dict[str, Parent]
+    ) -> tuple[dict[_Page, list[str]], list[tuple[_Page, str]]]:
+        """The children that each page may hold, and apart from them those on a long roll of declared ones."""
         candidates: dict[_Page, list[str]] = defaultdict(list)
+        declared = []
         if len(self._indexed) >= INDEXED_PARENTS:
             for parent_id, child in pairs:
                 if parent_id not in self._indexed:
@@ -132,8 +152,11 @@ class PagedArchive:
             parent_id, child = pairs[index]
             page, roll = divmod(number, len(Roll))
             if (archived := parents[parent_id].archived) and page < archived[roll]:
-                candidates[parent_id, roll, page].append(child)
-        return candidates
+                if page >= LONG_DECLARED_PAGES and roll == Roll.DECLARED:
+                    declared.append(((parent_id, roll, page), child))
+                else:
+                    candidates[parent_id, roll, page].append(child)
+        return candidates, declared
 
     def release(self, parent_id: str) -> None:
         """Forget what memory holds of the parent. It is read again when it is needed."""
@@ -141,7 +164,7 @@ class PagedArchive:
         self._look_ups.pop(parent_id, None)
         self._surveyed.pop(parent_id, None)
         if progress := self._indexed.pop(parent_id, None):
-            self._released += progress[-1]
+            self._released += progress[_ENTRIES]
 
     def tidy(self) -> None:
         """Bound the notes, and start afresh once the index is mostly dead weight."""
@@ -151,6 +174,7 @@ class PagedArchive:
                 self.release(parent_id)
         if 2 * self._released > self._index.entries + _SPARE_ENTRIES:
             self._index.clear()
+            self._declared.clear()
             self._indexed.clear()
             self._released = 0
 
@@ -211,7 +235,7 @@ class PagedArchive:
         if parent_id not in self._indexed:
             if len(self._indexed) >= INDEXED_PARENTS and sum(parent.archived or ()) <= FEW_PAGES:
                 return None
-            self._indexed[parent_id] = [0] * (len(Roll) + 1)
+            self._indexed[parent_id] = [0] * len(Roll) + [next(self._salts), 0]
         return self._indexed[parent_id]
 
     def _values(self, pages: Iterable[_Page]) -> Iterator[bytes]:
@@ -228,7 +252,9 @@ class PagedArchive:
         self._numbers += (page * len(Roll) + roll for page in range(progress[roll], progress[roll] + len(pages)))
         self._sizes += map(len, pages)
         progress[roll] += len(pages)
-        progress[-1] += len(self._hashes[-1])
+        if roll is Roll.DECLARED and progress[roll] > LONG_DECLARED_PAGES:
+            self._declared.add_whole(_whole_hashes(zip(repeat(progress[_SALT]), chain.from_iterable(pages))))
+        progress[_ENTRIES] += len(self._hashes[-1])
         if len(self._numbers) >= PAGES_PER_STEP:
             self._add_noted()
 

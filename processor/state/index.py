@@ -43,6 +43,9 @@ class HashIndex:
         self.entries += len(run)
         self._grow_filter()
         self._admit(run)
+        self._merge(run)
+
+    def _merge(self, run: Words) -> None:
         while self._runs and len(self._runs[-1]) < min(2 * len(run), _RUN_ENTRIES - len(run)):
             run = np.concatenate((self._runs.pop(), run))
             run.sort(kind="stable")  # Finds the two sorted halves, and merges them.
@@ -69,14 +72,16 @@ class HashIndex:
                 yield from zip(indexes.tolist(), (entries[hit] & _NUMBER_MASK).tolist(), strict=True)
 
     def add_whole(self, hashes: Words) -> None:
-        """Use the index as a set: the rest of each hash stands where the number would."""
-        self.add(hashes, hashes & _NUMBER_MASK)
+        """Use the index as a set of whole hashes, with no filter, since most that it is asked about are there."""
+        self.entries += len(hashes)
+        self._merge(np.sort(hashes))
         self._memory.trim_derived()
 
     def holds_whole(self, hashes: Words) -> NDArray[np.bool_]:
-        held = np.zeros(len(hashes), np.bool_)
+        held, order = np.zeros(len(hashes), np.bool_), hashes.argsort()
+        hashes = hashes[order]  # In order, the searches share the processor's cache.
         for run in self._runs:
-            held |= run.take(run.searchsorted(hashes), mode="clip") == hashes
+            held[order] |= run.take(run.searchsorted(hashes), mode="clip") == hashes
         self._measure()
         self._memory.trim_derived()
         return held

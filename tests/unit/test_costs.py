@@ -115,6 +115,14 @@ def test_lists_for_a_large_parent_go_in_steps_that_look_for_few_children(check, 
     assert max(asked) == 200
 
 
+def test_results_for_a_long_roll_of_declared_children_read_none_of_its_pages(check, monkeypatch):
+    monkeypatch.setattr(archive, "LONG_DECLARED_PAGES", 0)
+    check.play(register(1000, children=list(range(1000))))
+    read = watch_reads(check, monkeypatch)
+    check.play(results([*range(0, 1000, 50), "stranger"]))
+    assert (check.reject_codes(), [key for key in read if key.startswith(b"s")]) == (["unknown_child"], [])
+
+
 def test_a_refused_numbered_from_is_checked_once(check, monkeypatch):
     monkeypatch.setattr(archive, "SEARCH_SECONDS_PER_STEP", -1)
     check.play(results(range(5000)), register(10, numbered_from=0))

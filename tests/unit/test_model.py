@@ -121,6 +121,7 @@ def shrink_the_bounds(rng, monkeypatch):
     monkeypatch.setattr(sweeps, "PAGES_PER_STEP", rng.choice([3, 8192]))
     monkeypatch.setattr(missing, "DECLARED_PAGES_PER_STEP", rng.choice([1, 7]))
     monkeypatch.setattr(archive, "SEARCH_SECONDS_PER_STEP", rng.choice([-1, 10]))
+    monkeypatch.setattr(archive, "LONG_DECLARED_PAGES", rng.choice([0, 64]))
     monkeypatch.setattr(archive, "FEW_PAGES", rng.choice([1, 8]))
     monkeypatch.setattr(archive, "INLINE_METADATA_BYTES", rng.choice([0, 128]))
     monkeypatch.setattr(outbox, "STEP_BYTES", rng.choice([1, 2 << 20]))
