@@ -13,15 +13,9 @@ from processor.state import archive, lookups, sweeps
 from processor.state.batches import Batch
 from processor.state.position import Position
 from processor.worker.group import Note
-from tests.unit.check import PASSED, Check, register, result
+from tests.unit.check import PASSED, register, result
 
 DAY = 86_400
-
-
-@pytest.fixture
-def check(tmp_path):
-    with Check(tmp_path / "db") as check:
-        yield check
 
 
 def results(succeeded=(), failed=(), **fields):
@@ -119,6 +113,14 @@ def test_lists_for_a_large_parent_go_in_steps_that_look_for_few_children(check, 
     check.play(1)
     assert (check.summaries[0]["succeeded"], check.reject_codes()) == ((0, ["late"] * 10) if held else (1000, []))
     assert max(asked) == 200
+
+
+def test_results_for_a_long_roll_of_declared_children_read_none_of_its_pages(check, monkeypatch):
+    monkeypatch.setattr(archive, "LONG_DECLARED_PAGES", 0)
+    check.play(register(1000, children=list(range(1000))))
+    read = watch_reads(check, monkeypatch)
+    check.play(results([*range(0, 1000, 50), "stranger"]))
+    assert (check.reject_codes(), [key for key in read if key.startswith(b"s")]) == (["unknown_child"], [])
 
 
 def test_a_refused_numbered_from_is_checked_once(check, monkeypatch):
