@@ -138,7 +138,8 @@ def _print_children(to: Console, parent: Standing, kind: str, total: int | None,
     if len(children) == _SHOWN != total or (_has_names(parent) and len(children) < (total or 0)):
         to.out(f"  There are more: --children {kind} prints all that have a name.")
     elif len(children) != total and not _has_names(parent):
-        to.out(f"  {lookups.why_unnamed(parent)}")
+        are_below = kind == "missing" and parent.totals and not parent.children_forgotten
+        to.out(f"  {'That includes the parents below with no outcome.' if are_below else lookups.why_unnamed(parent)}")
 
 
 def _has_names(parent: Standing) -> bool:

@@ -14,7 +14,7 @@ from typing import Self
 from urllib.request import urlopen
 
 import psutil
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from processor.localkafka import LocalKafka, Tether, free_port
@@ -91,7 +91,7 @@ class Deployment:
         self._ports[self.processes[-1].pid] = self._port
 
     def start_two(self) -> None:
-        self.committed()  # waits for the coordinator, which a new broker has yet to load
+        self.await_that(self._has_coordinator, "a new broker has loaded the group's coordinator")
         self.start()
         self.start()
         self.await_that(lambda: self.members() == 2, "both hold partitions")
@@ -216,6 +216,13 @@ class Deployment:
         if codes or time.monotonic() > give_up:
             log = (self.directory / "log").read_text(errors="replace").splitlines()[-25:]
             raise WrongRunError("\n".join([f"exited with {codes[0]}" if codes else stall, *log]))
+
+    def _has_coordinator(self) -> bool:
+        try:
+            self.committed()
+        except KafkaException:
+            return False
+        return True
 
     def _await_leaders(self) -> None:
         partitions = [TopicPartition(topic, n) for topic in self.topics.values() for n in range(self.partitions)]

@@ -9,6 +9,7 @@ import subprocess
 from contextlib import closing
 from http.client import HTTPConnection, IncompleteRead
 
+import click
 import pytest
 
 from tests.support import THRESHOLD, Deployment, wait_until
@@ -167,6 +168,18 @@ def test_a_file_that_is_nearly_done_shows_it_though_no_batch_has_an_outcome(file
     page = files.workers[0].get("/parent?id=young", BEARER)[1]
     assert 'aria-label="18 succeeded and 0 failed of 20; 19 needed"' in page
     assert "Now failed" in files.workers[0].get("/parent?id=file", BEARER)[1]
+
+
+def test_a_terminal_of_usual_width_gets_the_leaves_under_the_children(files, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "100")
+    rows = [line.split() for line in click.unstyle(threshold(files, "status", "young").stdout).splitlines()]
+    assert (rows[2][0], rows[2][4], rows[3], rows[4][:2]) == (
+        "young",
+        "0/2",
+        ["leaves", "18/20", "19", "0"],
+        ["├", "x"],
+    )
 
 
 def test_an_export_outlasts_a_failover_but_not_its_own_worker(deployment):
