@@ -1,16 +1,11 @@
 import pytest
 
-from tests.support import Deployment
-from tests.web.site import TOKEN, fill, wait_shared
+from tests.web.site import fill, two_workers
 
 
 @pytest.fixture(scope="package")
 def site(kafka):
     """Two workers that hold the parents of `fill`. Tests only read from it."""
-    with Deployment(kafka.bootstrap, partitions=4, http_token=TOKEN) as deployment:
-        deployment.create_topics(internal=True)
-        for _ in range(2):
-            deployment.start_worker(wait=False)
-        wait_shared(deployment.workers)
+    with two_workers(kafka) as deployment:
         fill(deployment)
         yield deployment

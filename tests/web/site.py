@@ -3,11 +3,12 @@
 import json
 import subprocess
 import time
+from contextlib import contextmanager
 from urllib.parse import quote, urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import THRESHOLD, wait_until
+from tests.support import THRESHOLD, Deployment, wait_until
 
 TOKEN = "s3cret: with/odd=signs"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -103,6 +104,16 @@ def wait_shared(workers):
     for worker in workers:
         worker.wait_ready()
     wait_until(shared, "the workers to share the partitions")
+
+
+@contextmanager
+def two_workers(kafka):
+    with Deployment(kafka.bootstrap, partitions=4, http_token=TOKEN) as deployment:
+        deployment.create_topics(internal=True)
+        for _ in range(2):
+            deployment.start_worker(wait=False)
+        wait_shared(deployment.workers)
+        yield deployment
 
 
 def threshold(deployment, *arguments, **settings):

@@ -12,8 +12,20 @@ from http.client import HTTPConnection, IncompleteRead
 import click
 import pytest
 
-from tests.support import THRESHOLD, Deployment, wait_until
-from tests.web.site import BEARER, MARKUP, ODD_IDS, TOKEN, ask, path_of, register, results, threshold, wait_shared
+from tests.support import THRESHOLD, wait_until
+from tests.web.site import (
+    BEARER,
+    MARKUP,
+    ODD_IDS,
+    TOKEN,
+    ask,
+    path_of,
+    register,
+    results,
+    threshold,
+    two_workers,
+    wait_shared,
+)
 
 SMALL = [f"small-{number:04}" for number in range(1200)]  # More than an owner is asked about at once.
 LONG_REASON = "x" * 1000
@@ -42,11 +54,7 @@ def batch(name, above, expected, succeeded=(), failed=(), reason="AC04", **terms
 
 @pytest.fixture(scope="module")
 def files(kafka):
-    with Deployment(kafka.bootstrap, partitions=4, http_token=TOKEN) as deployment:
-        deployment.create_topics(internal=True)
-        for _ in range(2):
-            deployment.start_worker(wait=False)
-        wait_shared(deployment.workers)
+    with two_workers(kafka) as deployment:
         deployment.send(
             *batch("file", None, 7, ["own-1"], ["own-2"], threshold_percentage=10),
             register("group", expected=len(SMALL), min_successes=0, reports_to="file"),
