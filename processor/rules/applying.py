@@ -17,7 +17,7 @@ from processor.messages.inputs import (
 from processor.messages.notices import Change, Order
 from processor.messages.outputs import Repaired
 from processor.messages.records import Incoming, Record, lateness_ms, placed
-from processor.messages.refusals import Code, Refusal
+from processor.messages.refusals import Refusal
 from processor.messages.times import rfc3339
 from processor.rules import history, rolls, timing
 from processor.rules.amending import move_deadline
@@ -61,8 +61,8 @@ class Applier:
             self.begin(parent_id, before, record)
         try:
             parent = self._parents[parent_id] = self.changes.changed(parent_id, before, message, record, only_count)
-        except Refusal as refusal:
-            if type(message) is RollUp and refusal.code is Code.LATE and before and before.cancelled_by:
+        except Refusal:
+            if type(message) is RollUp and before and before.cancelled_by:
                 return  # The answer to its own cancel.
             raise
         if parent.below is not None:

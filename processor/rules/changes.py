@@ -78,8 +78,9 @@ class Changes:
             status = words.get(message.status) or status_of(message.status, words)
             child = checked_id(message.child_id, "child_id")
             late = set_terms(parent_id, parent, message, only_count, record, self._percentage, self._archive)
-            if (message.revision or parent.revised) and not late:
-                revision = message.revision or 0
+            if (revision := message.revision or 0) or parent.revised:
+                if late and self._corrections.may_replace(parent_id, parent, child, revision):
+                    raise too_late(parent, "the new deadline")  # First, since a correction cannot be undone.
                 counted = self._corrections.count(parent_id, parent, child, status, message.reason, at_ms, revision)
             else:
                 counted = count(parent, child, status, message.reason, at_ms)

@@ -22,6 +22,10 @@ class Corrections:
             return revised.status
         return SUCCESS if child in parent.successes else FAILURE if child in parent.failures else None
 
+    def may_replace(self, parent_id: str, parent: Parent, child: str, revision: int) -> bool:
+        """Whether the revision is higher than any that the child has."""
+        return revision > (revised.revision if (revised := self._revised(parent_id, parent, child)) else 0)
+
     def count(
         self, parent_id: str, parent: Parent, child: str, status: Status, reason: Reason, at_ms: int, revision: int = 0
     ) -> bool | Code:
@@ -38,7 +42,7 @@ class Corrections:
         elif parent.resolved is None:
             if (counted := count(parent, child, status, reason, at_ms)) is not True:
                 return counted
-        elif refused := _take_from_resolved(parent, child, parent.resolved):
+        elif refused := _take_from_resolved(parent, child, parent.resolved, at_ms):
             return refused
         else:
             _move(parent, child, parent.resolved, status, reason)
@@ -52,9 +56,9 @@ class Corrections:
         return self._shelf.get(parent_id, (0, child)) if parent.revised and parent.holds_result(child) else None
 
 
-def _take_from_resolved(parent: Parent, child: str, status: Status) -> Code | None:
+def _take_from_resolved(parent: Parent, child: str, status: Status, at_ms: int) -> Code | None:
     """The child is one of those that `resolve_remaining` settled, unless this says why it cannot be."""
-    if isinstance(refused := count(parent, child, status, None, 0), Code):
+    if isinstance(refused := count(parent, child, status, None, at_ms), Code):
         return refused
     is_undeclared = parent.declared is not None and child not in parent.declared
     # Format 1 did not count the resolved children, so there the side that they are on bounds them.
