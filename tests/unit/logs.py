@@ -19,6 +19,7 @@ _WRONG_TERMS = [
     *({"metadata": value} for value in ({"k": 2}, [], {"k": "v" * 5000})),
     *({"children": names} for names in ([], ["c0", "stranger"], ["stranger", "other", "third"], [""])),
     *({"reports_to": name} for name in ("top", "a", 7, "")),
+    *({"count": word} for word in ("children", "leaves", "payments")),
     {"expeted": 3},
     {"deadline": "0001-01-01T00:00:00Z"},
     {"thresholdPercentage": 50},
@@ -59,29 +60,55 @@ class _Story:
         self.terms |= {"numbered_from": first} if naming == "numbered_from" else {}
         self.terms |= {"reports_to": "file"} if name in _NAMES[:3] else {}
         self.terms |= {"reports_to": "top"} if name in ("file", "7") else {}
-        self.declares, self.timed = naming == "children", rng.random() < 0.5
+        self.terms |= {"count": "leaves"} if rng.random() < (0.4 if below else 0.05) else {}
+        self.declares, self.timed = naming == "children", rng.random() < (0.7 if levels else 0.5)
+        self.revises, self.is_above = rng.random() < 0.5, bool(below)
+        self.deadline, self.amends = None, []
 
     def message(self, now_ms):
         rng = self.rng
-        kinds = {"result": 55, "register": 25, "results": 14, "resolve_remaining": 5, "cancel": 1}
+        kinds = {"result": 55, "register": 25, "results": 14, "resolve_remaining": 5, "cancel": 1, "amend": 6}
+        kinds |= {"result": 15, "results": 4, "amend": 12, "cancel": 2} if self.is_above else {}
         [kind] = rng.choices(list(kinds), list(kinds.values()))
         reason = {"reason": rng.choice([None, None, "AC04", 17, "é" * 1001])}
         if kind == "result":
             child, fails = self._child()
+            revision = rng.choice([None, None, 0, 1, 1, "2", 2, 3] * 4 + [-1]) if self.revises else None
+            fails ^= revision in (1, 3)
             words = ["pending"] + (["failure", "FAILED"] if fails else ["success", " Succeeded "]) * 6
             terms = self._terms(now_ms, rng.choice([0, 0, 0, 0.4]))
-            return {"child_id": child, "status": rng.choice(words), **reason, **terms}
+            return {"child_id": child, "status": rng.choice(words), "revision": revision, **reason, **terms}
         if kind == "register":
             return {"type": kind, **self._terms(now_ms, rng.choice([0.3, 0.7, 1]))}
+        repair = {"by": rng.choice([None, "ops-3", 4]), "must_exist": rng.choice([None, False, True]), **reason}
+        repair["below"] = rng.choice([None, None, True, False])
         if kind == "cancel":
-            return {"type": " Cancel", **reason}
+            return {"type": " Cancel", **repair}
+        if kind == "amend":
+            return {"type": kind, **repair, **self._amendment(now_ms, repair["below"])}
         lists = {"succeeded": [], "failed": []}
         for _ in range(rng.randint(0, 2 + len(self.children) // (2 if kind == "results" else 6))):
             child, fails = self._child()
             lists["failed" if fails else "succeeded"].append(rng.choice([child, {"child_id": child, **reason}]))
         if kind == "results":
             return {"type": kind, **lists}
-        return {"type": kind, "status": rng.choice(["success", "failure"] * 6 + ["pending"]), **lists, **reason}
+        return {"type": kind, "status": rng.choice(["success", "failure"] * 6 + ["pending"]), **lists, **repair}
+
+    def _amendment(self, now_ms, below):
+        rng, size = self.rng, len(self.children)
+        if self.amends and rng.random() < 0.25:
+            return rng.choice(self.amends) | rng.choice([{}, {}, {"expected": size + 1}])
+        terms = [
+            {"expected": size + rng.choice([-1, -1, 0, 1])},
+            {"threshold_percentage": rng.choice([0, 30, 50, 100])},
+            {"min_successes": rng.randint(0, size + 1)},
+        ]
+        moves = [{"deadline": instant(now_ms + rng.randint(-2, 30) * TICK_MS)}, {"extend_seconds": rng.randint(1, 4)}]
+        amendment = {"revision": len(self.amends) + 1, "below": below}
+        for part in rng.sample(terms + moves * (4 if self.is_above else 1), rng.choice([1] * 12 + [0, 2, 2])):
+            amendment |= part
+        self.amends.append(amendment)
+        return amendment
 
     def _child(self):
         rng = self.rng
@@ -100,7 +127,8 @@ class _Story:
         if self.timed:
             ticks = rng.randint(-2, 40)
             deadline, timeout = instant(now_ms + ticks * TICK_MS), max(ticks, 0) * TICK_MS / 1000
-            terms |= rng.choice([{"deadline": deadline}, {"timeout_seconds": timeout}])
+            self.deadline = rng.choice([deadline, self.deadline or deadline])
+            terms |= rng.choice([{"deadline": self.deadline}, {"timeout_seconds": timeout}])
         terms = {term: value for term, value in terms.items() if rng.random() < chance}
         if "children" in terms and rng.random() < 0.3:
             terms["children"] = [*rng.choice([terms["children"], []]), "stranger"]

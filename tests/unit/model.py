@@ -2,219 +2,41 @@
 
 Each message works on a deep copy of its parent, which replaces the parent unless the message is refused.
 Records come in order of time, and all that one sets off happens before the next: there are no workers to be down.
-Times are milliseconds. Messages are parsed JSON, with Fractions for decimals.
 """
 
 import copy
 import json
-import math
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 
-PASSED, WITH_ERRORS, FAILED = "THRESHOLD_PASSED", "THRESHOLD_PASSED_WITH_ERRORS", "THRESHOLD_FAILED"
-WORDS = {"success": "success", "succeeded": "success", "failure": "failure", "failed": "failure", "pending": "pending"}
-TERMS = {
-    "expected",
-    "threshold_percentage",
-    "min_successes",
-    "decide",
-    "deadline",
-    "timeout_seconds",
-    "reports_to",
-    "numbered_from",
-}
-FIELDS = {
-    "register": TERMS | {"children", "metadata"},
-    "results": {"succeeded", "failed"},
-    "resolve_remaining": {"status", "succeeded", "failed", "reason"},
-    "cancel": {"reason"},
-}
-CODES = (
-    "too_large malformed conflicting_registration conflicting_result late expected_unknown unknown_child surplus_child"
+from tests.unit.model_messages import (
+    FIELDS,
+    REPAIR,
+    TERMS,
+    WORDS,
+    Refused,
+    instant,
+    need,
+    read_amendment,
+    read_entries,
+    read_id,
+    read_key,
+    read_reason,
+    read_repair,
+    read_revision,
+    read_terms,
 )
+from tests.unit.model_parent import FAILED, PASSED, WITH_ERRORS, Final, Parent
+
+__all__ = ["DAY", "FAILED", "FIELDS", "PASSED", "WITH_ERRORS", "Model", "instant"]
+
 DAY = 86_400_000
-YEAR_2000 = 946_684_800_000
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-class Refused(Exception):
-    pass
-
-
-def need(condition, code="malformed"):
-    if not condition:
-        raise Refused(code)
-
-
-def instant(ms):
-    return (EPOCH + timedelta(milliseconds=ms)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def read_id(value):
-    need(type(value) in (str, int) and value != "")
-    need(len(str(value).encode()) <= 256, "too_large")
-    return str(value)
-
-
-def read_key(key):
-    need(key is not None)
-    text = json.loads(key) if key.startswith('"') else key
-    need(text != "null" and all(char >= " " for char in text))
-    return text
-
-
-def read_number(value):
-    try:
-        need(type(value) in (str, int, Fraction))
-        return Fraction(value)
-    except ValueError:
-        raise Refused("malformed") from None
-
-
-def read_terms(message, parent_id, now):
-    terms = {name: message[name] for name in FIELDS["register"] if name in message}
-    for name in terms.keys() & {
-        "expected",
-        "min_successes",
-        "numbered_from",
-        "threshold_percentage",
-        "timeout_seconds",
-    }:
-        terms[name] = read_number(terms[name])
-        need(terms[name] >= 0)
-    for name in terms.keys() & {"expected", "min_successes", "numbered_from"}:
-        need(terms[name].denominator == 1)
-        terms[name] = int(terms[name])
-    need(terms.get("threshold_percentage", 0) <= 100)
-    need(terms.get("numbered_from", 0) in (0, 1))
-    need(terms.get("decide", "early") in ("early", "when_complete"))
-    need(type(terms.get("metadata", {})) is dict)
-    need(len(json.dumps(terms.get("metadata"), default=float)) <= 4096, "too_large")
-    for pair in (
-        {"threshold_percentage", "min_successes"},
-        {"deadline", "timeout_seconds"},
-        {"children", "numbered_from"},
-    ):
-        need(not pair <= terms.keys())
-    if "deadline" in terms:
-        terms["deadline"] = (datetime.fromisoformat(terms["deadline"]) - EPOCH) // timedelta(milliseconds=1)
-        need(terms["deadline"] >= YEAR_2000)
-    if "timeout_seconds" in terms:
-        terms["timeout_seconds"] = now + round(terms["timeout_seconds"] * 1000)
-    if "reports_to" in terms:
-        terms["reports_to"] = read_id(terms["reports_to"])
-        need(terms["reports_to"] != parent_id)
-    if "children" in terms:
-        terms["children"] = [read_id(child) for child in terms["children"]]
-    return terms
-
-
-def read_reason(holder):
-    text = None if holder.get("reason") is None else str(holder["reason"])
-    return text[:999] + "…" if text and len(text) > 1000 else text
-
-
-def read_entries(message):
-    """The (child, status, reason) entries of a message's lists, failures first."""
-    entries = []
-    for name, status in (("failed", "failure"), ("succeeded", "success")):
-        for entry in message.get(name, []):
-            entry = entry if type(entry) is dict else {"child_id": entry}
-            need(type(entry.get("child_id")) in (str, int) and entry.keys() <= {"child_id", "reason"})
-            entries.append((entry["child_id"], status, read_reason(entry)))
-    return entries
-
-
-@dataclass(eq=False)
-class Parent:
-    id: str
-    default_deadline: int | None
-    terms: dict = field(default_factory=dict)
-    declared: list = field(default_factory=list)
-    results: dict = field(default_factory=dict)  # child: (status, reason), in order of arrival
-    errors_below: bool = False
-    rest: str | None = None  # The status that resolve_remaining gave.
-    note: str | None = None
-    outcome: dict | None = None
-    decided_at: int | None = None
-    link: tuple | None = None  # The time and the source of the record that set reports_to.
-    known_at: int = 0  # The level above cannot count its outcome before this time.
-    closed_by: str | None = None
-    retained_from: int | None = None
-    forgotten: bool = False
-
-    @property
-    def expected(self):
-        return self.terms.get("expected")
-
-    @property
-    def deadline(self):
-        return self.terms.get("deadline", self.default_deadline)
-
-    @property
-    def required(self):
-        if self.expected is None:
-            return None
-        if "min_successes" in self.terms:
-            return self.terms["min_successes"]
-        return math.ceil(self.expected * Fraction(self.terms["threshold_percentage"]) / 100)
-
-    def over(self, now):
-        return self.closed_by in ("deadline", "cancelled") or (self.deadline is not None and now > self.deadline)
-
-    def total(self, status):
-        named = sum(1 for given, _ in self.results.values() if given == status)
-        return named + (self.expected - len(self.results) if self.rest == status else 0)
-
-    def missing(self):
-        """The named children that have no result of their own, or None if children are not named."""
-        if (first := self.terms.get("numbered_from")) is None:
-            names = self.declared or None
-        elif self.expected is None:
-            names = map(str, range(first, max(map(int, self.results), default=first)))
-        else:
-            names = map(str, range(first, first + self.expected))
-        return names and [child for child in names if child not in self.results]
-
-    def is_stranger(self, child):
-        if (first := self.terms.get("numbered_from")) is None:
-            return 0 < len(self.declared) == self.expected and child not in self.declared
-        size = 10**10 if self.expected is None else self.expected
-        return not (child.isdecimal() and str(int(child)) == child and first <= int(child) < first + size)
-
-    def overflows(self, *more):
-        return self.expected is not None and len({*self.declared, *self.results, *more}) > self.expected
-
-    def verdict(self):
-        if self.expected is None:
-            return None
-        if self.total("success") >= self.required:
-            errors = self.total("failure") or self.errors_below
-            return WITH_ERRORS if errors else PASSED, "threshold_reached" if self.expected else "empty"
-        if self.total("failure") > self.expected - self.required:
-            return FAILED, "threshold_unreachable"
-        return None
-
-    def fields(self):
-        succeeded, failed = self.total("success"), self.total("failure")
-        failures = [(child, reason) for child, (status, reason) in self.results.items() if status == "failure"]
-        if self.rest == "failure":
-            failures += [(child, None) for child in self.missing() or []]
-        return {
-            "parent_id": self.id,
-            "expected": self.expected,
-            "required": self.required,
-            "succeeded": succeeded,
-            "failed": failed,
-            "pending": None if self.expected is None else self.expected - succeeded - failed,
-            "threshold_percentage": self.terms.get("threshold_percentage"),
-            "failed_children": [{"child_id": child, "reason": reason} for child, reason in failures[:100]],
-            "reports_to": self.terms.get("reports_to"),
-            "metadata": self.terms.get("metadata"),
-            "note": self.note,
-            **self.outcome,
-        }
+CLASH = "conflicting_registration"
+# Where several apply, the first is given.
+CODES = [
+    *("too_large", "malformed", "unknown_parent", CLASH, "conflicting_result", "late"),
+    *("expected_unknown", "levels_open", "unknown_child", "surplus_child"),
+]
+THRESHOLDS = {"min_successes", "threshold_percentage"}
 
 
 class Model:
@@ -227,12 +49,14 @@ class Model:
         self.percentage, self.timeout = Fraction(percentage), timeout
         self.retention, self.parent_retention = retention, parent_retention
         self.clock = 0
+        self.cause = None  # The time and the source of the record or the deadline at hand.
         self.parents = {}
         self.outcomes, self.summaries, self.rejects, self.roll_ups = [], [], [], []
         self.reached = set()
 
     def send(self, key, value, now, source):
         self.pass_time(now)
+        self.cause = now, source
         try:
             try:
                 message = json.loads(value, parse_float=Fraction)
@@ -248,6 +72,48 @@ class Model:
             self.rejects.append((source, str(refusal)))
         self.pass_time(now)
 
+    def advance(self, now):
+        """Fires deadlines and ends retention."""
+        self.clock = now
+        self.pass_time(now)
+        for parent in [parent for parent in self.parents.values() if not parent.is_open]:
+            parent.forgotten = parent.retained_from + self.retention < now
+            if parent.retained_from + self.parent_retention < now:
+                if above := self.above(parent):
+                    above.departed[parent.id] = self.share(parent)
+                del self.parents[parent.id]
+                self.reached.add("dropped parent")
+
+    def standings(self):
+        return {name: parent.standing(self.totals(parent)) for name, parent in self.parents.items()}
+
+    # Levels.
+
+    def above(self, parent):
+        return self.parents.get(parent.terms.get("reports_to"))
+
+    def below(self, parent):
+        return [each for each in self.parents.values() if each.terms.get("reports_to") == parent.id]
+
+    def all_below(self, parent):
+        return [each for child in self.below(parent) for each in (child, *self.all_below(child))]
+
+    def height(self, parent):
+        return 1 + max(map(self.height, self.below(parent)), default=0)
+
+    def shares(self, parent, path):
+        """What each parent directly below adds. `path` ends a cycle that is not cut yet."""
+        path = (*path, parent.id)
+        return parent.departed | {each.id: self.share(each, path) for each in self.below(parent) if each.id not in path}
+
+    def share(self, parent, path=()):
+        shares = self.shares(parent, path)
+        return parent.totals(shares) if shares or parent.counts_leaves else parent.counts()
+
+    def totals(self, parent):
+        shares = self.shares(parent, ())
+        return parent.totals(shares) if shares or parent.counts_leaves else None
+
     def deliver(self, child):
         """Counts a decided parent as a child of the one above."""
         outcome = child.outcome
@@ -255,81 +121,91 @@ class Model:
         if outcome["outcome"] == FAILED:
             message |= {"status": "failure", "reason": outcome["reason"]}
         errors = outcome["outcome"] == WITH_ERRORS
+        self.cause = max(child.decided_at, child.known_at), outcome["source"]
         try:
-            self.apply(
-                child.terms["reports_to"], message, max(child.decided_at, child.known_at), outcome["source"], errors
-            )
+            self.apply(child.terms["reports_to"], message, *self.cause, errors)
             self.reached.add(f"roll-up of {outcome['outcome']}")
         except Refused as refusal:
-            self.rejects.append((outcome["source"], str(refusal)))
-            self.reached.add("refused roll-up")
+            if (above := self.above(child)) and above.cancel_below:
+                self.reached.add("roll-up to a cancelled parent")
+            else:
+                self.rejects.append((outcome["source"], str(refusal)))
+                self.reached.add("refused roll-up")
 
-    def below(self, parent):
-        return [each for each in self.parents.values() if each.terms.get("reports_to") == parent.id]
+    def cut_cycles(self):
+        for parent in self.parents.values():
+            path = [parent]
+            while (above := self.above(path[-1])) and above not in path:
+                path.append(above)
+            if above is parent:
+                newest = max(path, key=lambda each: (each.link[0], each.id))
+                del newest.terms["reports_to"]
+                self.rejects.append((newest.link[1], CLASH))
+                self.reached.add("cycle")
 
-    def height(self, parent):
-        return 1 + max(map(self.height, self.below(parent)), default=0)
+    def settle(self):
+        """Takes one step of what the last record or deadline has set off, if one is left."""
+        if self.roll_ups:
+            self.deliver(self.roll_ups.pop(0))
+            return True
+        for parent in self.parents.values():
+            if (above := self.above(parent)) and (cancel := above.cancel_below) and not parent.cancel_below:
+                self.reached.add("cancel from above" if parent.link[0] <= cancel.at else "joined a cancelled parent")
+                self.cancel(parent, cancel._replace(at=max(cancel.at, parent.link[0]), via=above.id))
+                return True
+        self.cut_cycles()
+        for parent in self.parents.values():
+            if parent.closed_by and parent.is_open and not any(each.is_open for each in self.below(parent)):
+                self.reached.add("summary released from below")
+                self.finish(parent, "complete", *self.cause)
+                return True
+        return False
+
+    # Time.
 
     def waits(self, parent):
         """A deadline from the setting waits for every deadline below."""
-        is_timed = (not each.closed_by and each.deadline is not None for each in self.below(parent))
-        return not parent.closed_by and "deadline" not in parent.terms and any(is_timed)
+        is_timed = (each.is_open and each.deadline is not None for each in self.below(parent))
+        return parent.is_open and "deadline" not in parent.terms and any(is_timed)
 
     def keep_waiting(self, parent, now):
-        if parent and parent.default_deadline is not None and parent.default_deadline < now and not parent.closed_by:
+        if parent and parent.default_deadline is not None and parent.default_deadline < now and parent.is_open:
             parent.default_deadline = now
             self.reached.add("default deadline waits")
 
     def pass_time(self, now):
         """Fires the deadlines before now, one by one: by time, and from the bottom up."""
         while True:
-            while self.roll_ups:
-                self.deliver(self.roll_ups.pop(0))
-            self.cut_cycles()
-            due = [p for p in self.parents.values() if not p.closed_by and p.deadline is not None and p.deadline < now]
+            while self.settle():
+                pass
+            due = [p for p in self.parents.values() if p.is_open and p.deadline is not None and p.deadline < now]
             if not (due := [parent for parent in due if not self.waits(parent)]):
                 return
-            parent = min(due, key=self.firing_order)
-            self.close(parent, "deadline", parent.deadline, None)
+            parent = min(due, key=lambda each: (each.deadline, self.height(each), each.id))
+            self.cause = parent.deadline, None
+            self.close(parent, "deadline", *self.cause)
 
-    def firing_order(self, parent):
-        return parent.deadline, self.height(parent), parent.id
-
-    def cut_cycles(self):
-        for parent in self.parents.values():
-            path = [parent]
-            while (above := self.parents.get(path[-1].terms.get("reports_to"))) and above not in path:
-                path.append(above)
-            if above is parent:
-                newest = max(path, key=lambda each: (each.link[0], each.id))
-                del newest.terms["reports_to"]
-                self.rejects.append((newest.link[1], "conflicting_registration"))
-                self.reached.add("cycle")
-
-    def advance(self, now):
-        """Fires deadlines and ends retention."""
-        self.clock = now
-        self.pass_time(now)
-        for parent in [parent for parent in self.parents.values() if parent.closed_by]:
-            parent.forgotten = parent.retained_from + self.retention < now
-            if parent.retained_from + self.parent_retention < now:
-                del self.parents[parent.id]
-                self.reached.add("dropped parent")
+    # Messages.
 
     def apply(self, parent_id, message, now, source, errors_below=False):
         kind = message.pop("type", "result").strip().lower()
         need(kind == "result" or (kind in FIELDS and message.keys() <= FIELDS[kind]))
         status = WORDS.get(str(message.get("status")).strip().lower())
+        repair = read_repair(kind, message, now, source) if FIELDS.get(kind, set()) >= REPAIR else None
         if kind == "result":
             need(status)
             message = {name: given for name, given in message.items() if name not in ("children", "metadata")}
-            entries = [(read_id(message.get("child_id")), status, read_reason(message))]
+            revision = read_revision(message.get("revision", 0))
+            entries = [(read_id(message.get("child_id")), status, read_reason(message), revision)]
         else:
             need(kind != "resolve_remaining" or status in ("success", "failure"))
             entries = read_entries(message)
-        terms = read_terms(message, parent_id, now)
+        if kind == "amend":
+            amendment = read_revision(message.get("revision")), read_amendment(message, parent_id)
+        terms = {} if repair else read_terms(message, parent_id, now)
 
         known = self.parents.get(parent_id)
+        need(known or not (kind == "amend" or (repair and message.get("must_exist"))), "unknown_parent")
         if known and "deadline" not in known.terms:
             self.keep_waiting(known, now)
         parent = copy.deepcopy(known) or Parent(parent_id, None if self.timeout is None else now + self.timeout)
@@ -341,14 +217,11 @@ class Model:
             except Refused as refusal:
                 refused.append(str(refusal))
         if kind == "resolve_remaining":
-            if parent.forgotten or (parent.over(now) and parent.closed_by != "complete"):
-                refused.append("late")
-            if parent.expected is None:
-                refused.append("expected_unknown")
-            if not parent.closed_by:
-                parent.rest, parent.note = status, read_reason(message)
+            refused += self.resolve(parent, status, repair)
+        if kind == "amend":
+            self.amend(parent, *amendment, repair)
         if refused:
-            need(kind == "results", min(refused, key=CODES.split().index))
+            need(kind == "results", min(refused, key=CODES.index))
             need(known or parent.results, refused[0])
             self.rejects.append((source, refused[0]))
             self.reached.add("results refused in part")
@@ -363,29 +236,29 @@ class Model:
                 parent.known_at = now
                 self.roll_ups.append(parent)
                 self.reached.add("reports_to after the outcome")
-        if parent.closed_by:
-            return
-        if kind == "cancel" and not parent.over(now):
-            parent.note = read_reason(message)
-            self.close(parent, "cancelled", now, source)
-        elif parent.total("success") + parent.total("failure") == parent.expected:
-            self.close(parent, "complete", now, source)
-        elif parent.terms.get("decide") == "early" and parent.verdict():
-            self.decide(parent, *parent.verdict(), now, source)
+        if kind == "cancel":
+            self.cancel(parent, repair)
+        elif not parent.closed_by:
+            self.check(parent, now, source)
 
     def set_terms(self, parent, terms, now):
         """Raises on a contradiction. Returns the codes that rank lower."""
-        clash = "conflicting_registration"
+        for name, value in parent.replaced:
+            if terms.get(name) == value:
+                del terms[name]
+                self.reached.add(f"replaced {name} repeated")
         timeout, deadline = terms.pop("timeout_seconds", None), terms.pop("deadline", None)
         declared = list(dict.fromkeys(parent.declared + terms.pop("children", [])))
-        need(all(parent.terms.get(name, given) == given for name, given in terms.items()), clash)
+        need(all(parent.terms.get(name, given) == given for name, given in terms.items()), CLASH)
         merged = parent.terms | terms
-        need(not {"min_successes", "threshold_percentage"} <= merged.keys(), clash)
-        need(not (declared and "numbered_from" in merged), clash)
+        need(not merged.keys() >= THRESHOLDS, CLASH)
+        need(not (declared and "numbered_from" in merged), CLASH)
         extends = None not in (deadline, parent.deadline) and deadline > parent.deadline
         if parent.closed_by or parent.over(now):
             if "reports_to" in terms:
                 parent.terms["reports_to"] = terms["reports_to"]
+            if extends and parent.is_open and not parent.over(now):
+                parent.terms["deadline"] = deadline
             return ["late"] if extends and parent.closed_by != "complete" else []
 
         if extends:
@@ -393,56 +266,154 @@ class Model:
         if extends or ("deadline" not in merged and (deadline, timeout) != (None, None)):
             merged["deadline"] = timeout if deadline is None else deadline
         parent.terms, parent.declared = merged, declared
-        need(not any(map(parent.is_stranger, parent.results)) and not parent.overflows(), clash)
-        if parent.expected is not None:
-            merged.setdefault("decide", "early")
-            if "min_successes" not in merged:
-                merged.setdefault("threshold_percentage", self.percentage)
-            need(parent.required <= parent.expected, clash)
+        self.fix_terms(parent)
         return []
 
-    def count(self, parent, child, status, reason, now):
-        """Whether the result is new."""
+    def fix_terms(self, parent):
+        if parent.expected is not None:
+            parent.terms.setdefault("decide", "early")
+            parent.terms.setdefault("count", "children")
+            if "min_successes" not in parent.terms:
+                parent.terms.setdefault("threshold_percentage", self.percentage)
+        need(parent.fits(), CLASH)
+
+    def count(self, parent, child, status, reason, revision, now):
+        """Whether the result is the child's first."""
         child = read_id(child)
         if parent.forgotten:
             self.reached.add("result for forgotten children")
             raise Refused("late")
         if status == "pending":
             return False
-        standing = None if parent.is_stranger(child) else parent.rest
-        if standing := parent.results.get(child, [standing])[0]:
-            need(standing == status, "conflicting_result")
-            self.reached.add("duplicate")
+        standing = parent.results.get(child, None if parent.is_stranger(child) else parent.rest)
+        if standing and revision <= standing.revision:
+            need(revision < standing.revision or standing.status == status, "conflicting_result")
+            self.reached.add("duplicate" if revision == standing.revision else "lower revision")
             return False
-        need(not parent.over(now), "late")
+        need(standing or not parent.over(now), "late")
         need(not parent.is_stranger(child), "unknown_child")
         need(not parent.overflows(child), "surplus_child")
-        parent.results[child] = status, reason
-        return True
+        if standing:
+            self.reached.add("correction" if parent.is_open else "correction after the summary")
+            self.reached |= {"correction of a resolved child"} if child not in parent.results else set()
+        if (child, status) not in parent.given:
+            parent.given.append((child, status))
+        parent.results[child] = Final(status, reason, revision)
+        return not standing
 
-    def decide(self, parent, outcome, reason, now, source):
+    # Repairs.
+
+    def resolve(self, parent, status, repair):
+        """Returns the codes that refuse it."""
+        refusals = {
+            "late": parent.forgotten or (parent.over(repair.at) and parent.closed_by != "complete"),
+            "expected_unknown": parent.expected is None,
+            "levels_open": repair.below and not parent.closed_by and not all(p.outcome for p in self.all_below(parent)),
+        }
+        if not parent.closed_by:
+            parent.rest, parent.settled_by = Final(status, repair.reason, 0), repair
+            parent.leaves_below_open = not repair.below
+            parent.note(repair)
+        return [code for code, applies in refusals.items() if applies]
+
+    def cancel(self, parent, repair):
+        goes_down, closes = repair.below and not parent.cancel_below, parent.is_open and not parent.over(repair.at)
+        if goes_down:
+            parent.cancel_below = repair
+        if closes or (goes_down and self.shares(parent, ())):
+            parent.note(repair)
+        if closes:
+            parent.settled_by = parent.settled_by or repair
+            self.close(parent, "cancelled", repair.at, repair.source)
+
+    def amend(self, parent, revision, amendment, repair):
+        if parent.amendment and revision <= parent.amendment[0]:
+            need(revision < parent.amendment[0] or amendment == parent.amendment[1], CLASH)
+            self.reached.add("amend repeated")
+            return
+        terms = {name: amendment[name] for name in amendment.keys() & {"expected", *THRESHOLDS}}
+        need(parent.is_open and not parent.over(repair.at) and not (terms and parent.outcome), "late")
+        need(not parent.closed_by or terms.get("expected", parent.expected) == parent.expected, "late")
+        need("extend_ms" not in amendment or parent.deadline is not None, CLASH)
+        before = dict(parent.terms)
+        for name in THRESHOLDS if terms.keys() & THRESHOLDS else ():
+            parent.terms.pop(name, None)
+        parent.terms |= terms
+        self.fix_terms(parent)
+        changes = {name: [before.get(name), parent.terms.get(name)] for name in {"expected", *THRESHOLDS}}
+        changes = {name: pair for name, pair in changes.items() if pair[0] != pair[1]}
+        parent.replaced |= {(name, old) for name, (old, _) in changes.items() if old is not None}
+        parent.amendment = revision, amendment
+        self.reached |= {f"amended {name}" for name in changes}
+
+        was = parent.deadline
+        deadline = was + amendment["extend_ms"] if "extend_ms" in amendment else amendment.get("deadline", was)
+        if deadline == was and "deadline" in amendment:
+            parent.terms["deadline"] = deadline
+        if deadline != was:
+            changes |= self.move_deadline(parent, deadline, repair.at, "deadline" in amendment)
+            for each in self.all_below(parent) if repair.below and was is not None else ():
+                if each.is_open and each.deadline is not None:
+                    self.keep_waiting(None if "deadline" in each.terms else each, repair.at)
+                    moved = self.move_deadline(each, each.deadline + deadline - was, repair.at)
+                    each.note(repair._replace(via=each.terms["reports_to"]), **moved)
+                    self.reached.add("deadline below moved " + ("later" if deadline > was else "earlier"))
+        parent.note(repair, **changes)
+
+    def move_deadline(self, parent, deadline, now, is_named=False):
+        """One from the setting stays that, unless the amend names an instant."""
+        was = parent.deadline
+        if is_named or "deadline" in parent.terms:
+            parent.terms["deadline"] = deadline
+        else:
+            parent.default_deadline = deadline
+        if was is not None:
+            parent.replaced.add(("deadline", was))
+        if deadline < now:
+            parent.known_at = now
+        return {"deadline": [was and instant(was), instant(deadline)]}
+
+    # Outcomes and summaries.
+
+    def check(self, parent, now, source):
+        if parent.counts()["pending"] == 0:
+            self.close(parent, "complete", now, source)
+        elif parent.terms.get("decide") == "early" and not parent.counts_leaves and (verdict := parent.verdict(None)):
+            self.decide(parent, *verdict, now, source, None)
+
+    def decide(self, parent, outcome, reason, now, source, totals):
         if parent.outcome:
             return
         parent.decided_at = now
         parent.outcome = {"outcome": outcome, "reason": reason, "decided_at": instant(now), "source": source}
-        self.outcomes.append({"id": f"outcome/{parent.id}", **parent.fields()})
+        self.outcomes.append({"id": f"outcome/{parent.id}", **parent.fields(totals)})
+        self.reached |= {f"leaves give {outcome}"} if parent.counts_leaves else set()
         if "reports_to" in parent.terms:
             self.roll_ups.append(parent)
 
-    def close(self, parent, closed_by, now, source):
-        verdict = parent.verdict()
-        if closed_by == "cancelled":
+    def close(self, parent, cause, now, source):
+        if parent.closed_by:
+            self.reached.add(f"summary released as {cause}")
+        else:
+            parent.closed_by, parent.closed_at = cause, now
+        if cause != "complete" or parent.leaves_below_open or not any(each.is_open for each in self.below(parent)):
+            self.finish(parent, cause, now, source)
+        elif not parent.counts_leaves:
+            self.decide(parent, *parent.verdict(None), now, source, self.totals(parent))
+
+    def finish(self, parent, cause, now, source):
+        """Writes the summary, and the outcome if there is none yet."""
+        totals = self.totals(parent)
+        verdict = parent.verdict(totals)
+        if cause == "cancelled":
             verdict = FAILED, "cancelled"
-        elif closed_by == "deadline" and not verdict:
-            verdict = FAILED, "deadline"
-        elif closed_by == "deadline" and verdict[0] != FAILED:
+        elif not verdict:
+            verdict = FAILED, "deadline" if cause == "deadline" else "threshold_unreachable"
+        elif verdict[0] != FAILED and cause == "deadline":
             verdict = WITH_ERRORS, "deadline"
-        self.decide(parent, *verdict, now, source)
+        self.decide(parent, *verdict, now, source, totals)
         if parent.deadline is not None:
-            above = self.parents.get(parent.terms.get("reports_to"))
+            above = self.above(parent)
             self.keep_waiting(above if above and self.waits(above) else None, max(now, parent.known_at))
-        parent.closed_by, parent.retained_from = closed_by, self.clock
-        missing = parent.missing()
-        missing = missing and missing[: 0 if parent.rest else 100]
-        closing = {"closed_by": closed_by, "closed_at": instant(now), "missing_children": missing}
-        self.summaries.append({"id": f"summary/{parent.id}", **parent.fields(), **closing})
+        parent.is_open, parent.retained_from = False, self.clock
+        self.summaries.append(parent.summary(totals))

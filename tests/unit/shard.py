@@ -5,10 +5,11 @@ import shutil
 from fractions import Fraction
 
 from processor.messages.decoding import decode
+from processor.messages.encoding import encode_output
 from processor.messages.records import Record, headers_bytes
 from processor.messages.routed import decode_routed
 from processor.rules import Policy
-from processor.state import formats, keys, sweeps
+from processor.state import formats, keys, lookups, sweeps
 from processor.state.batches import Batch
 from processor.state.ledger import Ledger
 from processor.state.memory import Memory
@@ -123,6 +124,11 @@ class Shard:
             due_times_ms = sweeps.due_times_ms(self.store, self.retention)
             if not (is_retelling or self.parcels or any(due_ms < now_ms for due_ms in due_times_ms)):
                 return
+
+    def standing(self, parent_id):
+        """What a look-up answers."""
+        parent = lookups.load(self.store, parent_id)
+        return exact(encode_output(lookups.standing(self.ledger, parent_id, parent, lambda: False)))
 
     def stored_keys(self):
         """Every key on the disk but the shard's position."""

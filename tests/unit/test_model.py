@@ -8,6 +8,7 @@ For a longer run: MODEL_SEEDS=5000 pytest tests/unit/test_model.py
 import os
 from collections import Counter
 from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from processor.state.index import HashIndex
 from processor.state.memory import Memory
 from tests.unit import model as naive
 from tests.unit.logs import START_MS, TICK_MS, random_log, seeded
+from tests.unit.model_messages import AMENDABLE
 from tests.unit.shard import Shard, exact
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", 100)))
@@ -35,6 +37,13 @@ EVERY_RULE = {
     *((naive.WITH_ERRORS, reason) for reason in ("threshold_reached", "deadline")),
     *((naive.FAILED, reason) for reason in ("threshold_unreachable", "deadline", "cancelled")),
     *("a full failed_children", "a full missing_children"),
+    *("correction", "correction after the summary", "correction of a resolved child", "lower revision"),
+    *("summary released from below", "summary released as deadline", "summary released as cancelled"),
+    *(f"leaves give {verdict}" for verdict in (naive.PASSED, naive.WITH_ERRORS, naive.FAILED)),
+    *("cancel from above", "joined a cancelled parent", "roll-up to a cancelled parent"),
+    *(f"amended {term}" for term in ("expected", "threshold_percentage", "min_successes")),
+    *("amend repeated", "replaced expected repeated", "replaced deadline repeated"),
+    *("deadline below moved later", "deadline below moved earlier"),
 }
 EVERY_PATH = {
     *("fold during a commit", "fold put off", "sweep before a seal", "restart", "restore"),
@@ -74,6 +83,18 @@ def assert_same_rejects(rejects, model):
 
 def by_parent(outputs):
     return sorted(outputs, key=lambda output: output["parent_id"])
+
+
+def assert_same_standings(look_up, model):
+    """Of what repairs changed, an amend's terms are compared. The rest shows in the other fields."""
+    for parent_id, expected in model.standings().items():
+        standing = look_up(parent_id)
+        for repair in standing["history"]:
+            changes = repair["changes"] if repair["type"] == "amend" else {}
+            repair["changes"] = {name: changes[name] for name in changes.keys() & AMENDABLE}
+            if shares := changes.get("threshold_percentage"):
+                shares[:] = [share and Fraction(share) for share in shares]
+        assert {name: standing[name] for name in expected} == expected
 
 
 def rules_reached(model):
@@ -144,17 +165,22 @@ def watch_shrinking(monkeypatch, kind, reached):
 
 def assert_stores_no_more_than(model, store):
     parents = model.parents.values()
+    kept = [each for each in parents if not each.forgotten]
     stored = {key[1:].decode(): formats.decode_parent(value) for key, value in store.scan(keys.PARENT)}
-    awaited = {each.terms.get("reports_to") for each in parents if not each.closed_by} - {None}
-    assert stored.keys() == model.parents.keys() | awaited
+    awaited = {each.terms.get("reports_to") for each in parents if each.is_open} - {None}
+    assert stored.keys() <= model.parents.keys() | awaited
     assert {name for name, parent in stored.items() if not parent.unborn} == model.parents.keys()
-    assert len([*store.scan(keys.JOINED)]) == sum("reports_to" in each.terms for each in parents if not each.closed_by)
+    assert len([*store.scan(keys.JOINED)]) <= sum(("reports_to" in each.terms) + len(each.departed) for each in parents)
     assert not [*store.scan(keys.HELD)]
     inline = sum(len(parent.roll(roll)) for parent in stored.values() for roll in Roll)
     paged = sum(len(formats.decode_page(value)[0]) for _, value in store.scan(b"s"))
-    assert inline + paged == sum(len(each.results) + len(each.declared) for each in parents if not each.forgotten)
+    assert inline + paged == sum(len(each.given) + len(each.declared) for each in kept)
+    assert len([*store.scan(keys.REVISED)]) == sum(
+        final.revision > 0 for each in kept for final in each.results.values()
+    )
+    assert len([*store.scan(keys.HISTORY)]) == sum(len(each.history) for each in parents)
     assert len([*store.scan(keys.BELOW)]) == sum("reports_to" in parent.terms for parent in parents)
-    assert len([*store.scan(keys.OPEN)]) == store.position().open_parents == sum(not each.closed_by for each in parents)
+    assert len([*store.scan(keys.OPEN)]) == store.position().open_parents == sum(each.is_open for each in parents)
 
 
 def compare_ledger(rng, directory, memory, reached):
@@ -189,6 +215,7 @@ def compare_ledger(rng, directory, memory, reached):
                 if levels:
                     shard.advance(model.clock, fold=fold)
             advance(now_ms)
+            assert_same_standings(shard.standing, model)
             assert_stores_no_more_than(model, shard.store)
 
         places = [dict(headers).get("threshold.reject.offset") for _, _, headers in shard.rejects]
@@ -218,6 +245,7 @@ def compare_simulator(rng):
     assert_same_rejects([(record.offset, refusal.code) for record, refusal in simulator.rejects], model)
     assert by_parent(exact(encode_output(simulator.outcomes))) == by_parent(model.outcomes)
     assert by_parent(exact(encode_output(simulator.summaries))) == by_parent(model.summaries)
+    assert_same_standings(lambda parent_id: exact(encode_output(simulator.standing(parent_id))), model)
 
 
 def test_the_simulator_agrees_with_the_model():
