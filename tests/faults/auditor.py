@@ -6,31 +6,26 @@ premature  there although not yet due, written before its deadline, or from a de
 wrong      there and due, but no allowed order gives it
 """
 
+import math
 from collections import defaultdict
 from itertools import product
-from typing import NamedTuple
 
-from tests.faults.history import Fate
-from tests.faults.model import FAILED, WITH_ERRORS, Counts, Event, Outcome, Summary, endings, instant_ms
+from tests.faults.history import Anomaly, Fate
+from tests.faults.model import FAILED, WITH_ERRORS, Counts, Event, Outcome, Parent, Summary, endings, instant_ms
+from tests.faults.totals import audit_totals, audit_verdict_by_leaves, is_summary_due
 
 YEAR_2000_MS = instant_ms("2000-01-01T00:00:00Z")
-
-
-class Anomaly(NamedTuple):
-    kind: str
-    subject: str
-    parent_id: str
-    detail: str
-
-    def __str__(self):
-        return f"{self.kind} {self.subject} for {self.parent_id}: {self.detail}"
 
 
 def audit(history):
     inputs = _Inputs(history)
     anomalies = list(_audit_sends(history.sends))
     for parent_id in sorted({*inputs.sends, *inputs.outcomes, *inputs.summaries}):
-        anomalies += _audit_parent(parent_id, inputs)
+        if terms := inputs.terms_by_leaves(parent_id):
+            anomalies += audit_verdict_by_leaves(parent_id, terms, inputs)
+        else:
+            anomalies += _audit_parent(parent_id, inputs)
+        anomalies += audit_totals(parent_id, inputs)
     return anomalies
 
 
@@ -45,6 +40,8 @@ def _audit_sends(sends):
 
 def _audit_parent(parent_id, inputs):
     allowed = inputs.endings(parent_id)
+    if not is_summary_due(parent_id, inputs):
+        allowed = {(outcome, None, counts) for outcome, _, counts in allowed}
     subjects = [("outcome", inputs.outcomes, _as_outcome), ("summary", inputs.summaries, _as_summary)]
     for index, (subject, outputs, parse) in enumerate(subjects):
         written = outputs.get(parent_id, [])
@@ -67,6 +64,11 @@ def _audit_parent(parent_id, inputs):
         else:
             kind = "wrong"
         yield Anomaly(kind, subject, parent_id, f"got {got}; one of {len(due)} allowed is {min(due, key=str)}")
+    if inputs.standings is not None:
+        standing = inputs.standings.get(parent_id, {"succeeded": 0, "failed": 0})
+        due = {(counts.succeeded, counts.failed) for _, _, counts in allowed}
+        if (got := (standing["succeeded"], standing["failed"])) not in due:
+            yield Anomaly("wrong", "look-up", parent_id, f"succeeded and failed are {got}, and not one of {due}")
 
 
 def _only_in_haste(parent_id, inputs, index):
@@ -93,7 +95,7 @@ class _Inputs:
     """A history, by parent. A roll-up is taken from the outcome that was written, which is judged on its own."""
 
     def __init__(self, history):
-        self.ended_ms = history.ended_ms
+        self.ended_ms, self.standings = history.ended_ms, history.standings
         self.sends = _by(history.sends, lambda send: send.parent_id)
         self.outcomes = _by(history.outcomes, lambda output: output.value["parent_id"])
         self.summaries = _by(history.summaries, lambda output: output.value["parent_id"])
@@ -106,8 +108,65 @@ class _Inputs:
         events = [self._event(send, place) for send in self.sends.get(parent_id, []) for place in send.places]
         partitions = _by(sorted(events, key=lambda event: event.source), lambda event: event.source[0])
         choices = [self._roll_ups(child) for child in self.below[parent_id] if child in self.outcomes]
-        merges = ([*partitions.values(), *([event] for event in roll_ups)] for roll_ups in product(*choices))
+        choices += self._repairs_from_above(parent_id)
+        merges = ([*partitions.values(), *([event] for event in routed if event)] for routed in product(*choices))
         return {ending for lanes in merges for ending in endings(lanes, self.ended_ms, hasty=hasty)}
+
+    def summary(self, parent_id):
+        return self.summaries.get(parent_id, [None])[0]
+
+    def terms_by_leaves(self, parent_id):
+        return next((send.message for send in self._sent(parent_id) if send.message.get("count") == "leaves"), None)
+
+    def is_revised_below(self, parent_id):
+        return any("revision" in send.message for child in self.below[parent_id] for send in self._sent(child))
+
+    def linked_ms(self, parent_id):
+        return min(send.acknowledged_ms for send in self._links(parent_id))
+
+    def release_ms(self, parent_id):
+        """The earliest time at which a deadline or a cancel may end its summary's wait."""
+        times_ms = [send.timestamp_ms for each in self._path(parent_id) for send in self._sent(each, "cancel")]
+        for send in self._sent(parent_id, "register"):
+            times_ms.append(Parent().with_deadline(self._event(send, send.places[0])).deadline_ms or math.inf)
+        return min(times_ms, default=math.inf)
+
+    def _sent(self, parent_id, kind=None):
+        sends = self.sends.get(parent_id, [])
+        return [send for send in sends if send.places and kind in (None, send.message.get("type"))]
+
+    def _path(self, parent_id):
+        """The parent, and each above it."""
+        above = next(
+            (send.message["reports_to"] for send in self._sent(parent_id) if "reports_to" in send.message), None
+        )
+        return [parent_id, *(self._path(above) if above else ())]
+
+    def _repairs_from_above(self, parent_id):
+        """For each repair of the top level: every event as which it may arrive here, or None for not at all."""
+        *linked, top = self._path(parent_id)
+        links_ms = [send.timestamp_ms for each in linked for send in self._links(each)]
+        joined_ms = max(map(self.linked_ms, linked), default=None)
+
+        def events(send, times_ms):
+            durable_ms = max(send.acknowledged_ms, joined_ms)
+            stamped = product(times_ms, send.places)
+            return [Event(send.message, at_ms, at, durable_ms, ordered_ms=send.timestamp_ms) for at_ms, at in stamped]
+
+        if linked and (cancels := self._sent(top, "cancel")):
+            # It reaches a parent that joins later with the time of the link.
+            yield [each for send in cancels for each in events(send, {max(send.timestamp_ms, ms) for ms in links_ms})]
+        if linked and (amends := self._sent(top, "amend")) and self._is_moved(top) is not False:
+            is_sure = self.standings and max(joined_ms, *links_ms) < min(send.timestamp_ms for send in amends)
+            yield [each for send in amends for each in events(send, [send.timestamp_ms])] + [None] * (not is_sure)
+
+    def _is_moved(self, parent_id):
+        """Whether it took its amend, as its look-up tells. Its own ending shows whether it was right to."""
+        if self.standings is None:
+            return None
+        given_ms = {instant_ms(send.message["deadline"]) for send in self._sent(parent_id, "register")}
+        deadline = self.standings.get(parent_id, {}).get("deadline")
+        return deadline is not None and instant_ms(deadline) not in given_ms
 
     def _event(self, send, place):
         if send.skewed_ms is None:
@@ -149,7 +208,7 @@ class _Inputs:
         The cause is a record, its own deadline, or a roll-up, which hands on its time and place.
         """
         source = _source(self.outcomes[parent_id][0].value)
-        terms = min(send.acknowledged_ms for send in self._links(parent_id))
+        terms = self.linked_ms(parent_id)
         records = [send.acknowledged_ms for send in self.sends[parent_id] if source in send.places]
         below = [child for child in self.below[parent_id] if self._may_have_decided(child, parent_id)]
         return max([terms, *records, *map(self._durable_ms, below)])

@@ -16,6 +16,7 @@ def keep(deployment, kafka, diary, verdict):
     files["faults.log"] = "".join(f"{line}\n" for line in diary)
     if verdict:
         files["problems.log"] = "".join(f"{problem}\n" for problem in verdict.problems)
+        files["standings.json"] = json.dumps(verdict.history.standings)
         for name in ("sends", "outcomes", "summaries"):
             files[f"{name}.jsonl"] = "".join(f"{json.dumps(asdict(each))}\n" for each in getattr(verdict.history, name))
     for name, text in files.items():

@@ -3,6 +3,10 @@
 import math
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
+
+# Children are soon forgotten, so that retention sweeps run among the faults.
+RETENTION_MS = 5000
 
 
 class Fate(StrEnum):
@@ -37,3 +41,15 @@ class History:
     summaries: list[Output]
     # A deadline after this instant is not yet due.
     ended_ms: float = math.inf
+    # Each parent's row in the workers' list at the end, by ID. None if a hang kept them from answering.
+    standings: dict[str, dict] | None = None
+
+
+class Anomaly(NamedTuple):
+    kind: str
+    subject: str
+    parent_id: str
+    detail: str
+
+    def __str__(self):
+        return f"{self.kind} {self.subject} for {self.parent_id}: {self.detail}"

@@ -11,6 +11,8 @@ from datetime import datetime
 from fractions import Fraction
 from typing import NamedTuple
 
+from tests.faults.history import RETENTION_MS
+
 PASSED, WITH_ERRORS, FAILED = "THRESHOLD_PASSED", "THRESHOLD_PASSED_WITH_ERRORS", "THRESHOLD_FAILED"
 REASON_CHARACTERS = 1000
 LISTED_CHILDREN = 100
@@ -24,6 +26,8 @@ class Event(NamedTuple):
     durable_ms: float
     never_late: bool = False
     is_roll_up: bool = False
+    # For a repair that comes down: its time at the parent above that took it.
+    ordered_ms: int | None = None
 
 
 class Counts(NamedTuple):
@@ -57,6 +61,10 @@ def instant_ms(text):
     return round(datetime.fromisoformat(text).timestamp() * 1000)
 
 
+def _is_revised(message):
+    return "child_id" in message and message.get("revision", 0) > 0
+
+
 def _cut(reason):
     return reason if len(reason) <= REASON_CHARACTERS else reason[: REASON_CHARACTERS - 1] + "…"
 
@@ -69,7 +77,10 @@ class Parent:
     deadline_ms: int | None = None
     named: tuple[str, ...] | None = None
     successes: frozenset[str] = frozenset()
+    # Each child that has ever failed, with its last reason. It may be among the successes by now.
     failures: tuple[tuple[str, str | None], ...] = ()
+    revisions: frozenset[tuple[str, int]] = frozenset()
+    amended: bool = False
     errors_below: bool = False
     resolved: int = 0
     outcome: Outcome | None = None
@@ -77,9 +88,10 @@ class Parent:
 
     @property
     def counts(self):
-        succeeded, failed = len(self.successes) + self.resolved, len(self.failures)
+        failures = tuple(failure for failure in self.failures if failure[0] not in self.successes)
+        succeeded, failed = len(self.successes) + self.resolved, len(failures)
         pending = None if self.expected is None else self.expected - succeeded - failed
-        return Counts(self.expected, self.required, succeeded, failed, pending, self.failures[:LISTED_CHILDREN])
+        return Counts(self.expected, self.required, succeeded, failed, pending, failures[:LISTED_CHILDREN])
 
     def has(self, child):
         return child in self.successes or any(child == failed for failed, _ in self.failures)
@@ -89,6 +101,8 @@ class Parent:
 
     def take(self, event):
         message, kind = event.message, event.message.get("type", "result")
+        if self.summary and _is_revised(message):
+            return self.with_revision(message)
         if self.summary or (kind == "resolve_remaining" and self.expected is None):
             return self
         if kind == "cancel":
@@ -104,6 +118,8 @@ class Parent:
 
     def with_deadline(self, event):
         terms = event.message
+        if "extend_seconds" in terms and self.deadline_ms is not None and not self.amended:
+            return replace(self, deadline_ms=self.deadline_ms + terms["extend_seconds"] * 1000, amended=True)
         if "deadline" in terms:
             return replace(self, deadline_ms=max(instant_ms(terms["deadline"]), self.deadline_ms or 0))
         if "timeout_seconds" in terms and self.deadline_ms is None:
@@ -123,7 +139,19 @@ class Parent:
             named=tuple(terms["children"]) if "children" in terms else None,
         )
 
+    def with_revision(self, result):
+        child, revisions = result["child_id"], dict(self.revisions)
+        if result["revision"] <= revisions.get(child, 0):
+            return self
+        parent = replace(self, revisions=frozenset((revisions | {child: result["revision"]}).items()))
+        if result["status"] == "success":
+            return replace(parent, successes=self.successes | {child})
+        failures = dict(self.failures) | {child: _cut(result["reason"])}
+        return replace(parent, successes=self.successes - {child}, failures=tuple(failures.items()))
+
     def with_results(self, message):
+        if _is_revised(message):
+            return self.with_revision(message)
         failures = [(entry["child_id"], entry["reason"]) for entry in message.get("failed", [])]
         successes = list(message.get("succeeded", []))
         if "child_id" in message and message["status"] == "failure":
@@ -138,12 +166,13 @@ class Parent:
 
     def verdict(self):
         counts = self.counts
-        if self.expected is None:
-            return None
-        if counts.succeeded >= self.required:
-            outcome = WITH_ERRORS if counts.failed or self.errors_below else PASSED
+        return None if self.expected is None else self.verdict_on(counts.succeeded, counts.failed)
+
+    def verdict_on(self, succeeded, failed):
+        if succeeded >= self.required:
+            outcome = WITH_ERRORS if failed or self.errors_below else PASSED
             return outcome, "threshold_reached" if self.expected else "empty"
-        if counts.failed > self.expected - self.required:
+        if failed > self.expected - self.required:
             return FAILED, "threshold_unreachable"
         return None
 
@@ -163,7 +192,7 @@ class Parent:
 
 
 def endings(lanes, ended_ms, *, hasty=False):
-    """Every (outcome, summary) that some merge of the ordered lanes gives; None stands for one not due.
+    """Every (outcome, summary, last counts) that some merge of the ordered lanes gives; None stands for one not due.
 
     With `hasty`, nothing waits for earlier records: what a faulty worker might give.
     """
@@ -178,8 +207,15 @@ def endings(lanes, ended_ms, *, hasty=False):
         unread = [event for lane, position in zip(lanes, positions, strict=True) for event in lane[position:]]
         released = {(lane, index) for lane, index in held if not parent.is_late(lanes[lane][index])}
         is_due = parent.deadline_ms is not None and parent.deadline_ms <= ended_ms
-        if parent.summary or not (unread or released or is_due):
-            found.add((parent.outcome, parent.summary))
+        corrections = [each for each in unread if _is_revised(each.message)]
+        if parent.summary:
+            # Corrections go on, but for those that may find the children forgotten.
+            if all(each.durable_ms >= parent.summary.closed_ms + RETENTION_MS for each in corrections):
+                found.add((parent.outcome, parent.summary, parent.counts))
+            if not corrections:
+                continue
+        elif not (unread or released or is_due):
+            found.add((parent.outcome, None, parent.counts))
             continue
         if is_due and (hasty or (not released and all(each.durable_ms >= parent.deadline_ms for each in unread))):
             stack.append((parent.expire(), positions, held))
@@ -199,8 +235,10 @@ def endings(lanes, ended_ms, *, hasty=False):
 
 def _must_wait(event, other, parent):
     """Where order decides the verdict, a record does not overtake one that Kafka held before its time."""
-    if max(other.durable_ms, other.timestamp_ms) >= event.timestamp_ms:
+    if event.ordered_ms is not None and parent.expected is None and "reports_to" in other.message:
+        return True  # Nothing comes down before the link is made.
+    if max(other.durable_ms, other.timestamp_ms) >= (event.ordered_ms or event.timestamp_ms):
         return False
     if event.is_roll_up:
         return parent.deadline_ms is None and parent.with_deadline(other) != parent
-    return event.message.get("type") in ("cancel", "resolve_remaining")
+    return event.message.get("type") in ("cancel", "resolve_remaining", "amend")

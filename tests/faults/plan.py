@@ -39,6 +39,12 @@ def family(rng, parent_id, start_ms):
         return _extended(rng, parent_id, start_ms)
     if roll < 0.49:
         return _large(rng, parent_id, start_ms, span_ms)
+    if roll < 0.59:
+        return _revised(rng, parent_id, start_ms, span_ms)
+    if roll < 0.65:
+        return _amended(rng, parent_id, start_ms)
+    if roll < 0.7:
+        return _cancelled(rng, parent_id, start_ms, span_ms)
     return _parent(rng, parent_id, None, rng.choice([1, 1, 2, LEVELS]), start_ms, span_ms)
 
 
@@ -93,6 +99,44 @@ def _extended(rng, parent_id, start_ms):
     extension = {"type": "register", "deadline": rfc3339(start_ms + LONGEST_TIMEOUT_MS - 500)}
     extending = Step(Send(parent_id, extension, start_ms + rng.randrange(1700)), rng.choice([*PARTITIONERS, KEYLESS]))
     return [*_steps(rng, parent_id, [register, *results], start_ms, LONGEST_TIMEOUT_MS), extending]
+
+
+def _revised(rng, parent_id, start_ms, span_ms):
+    """A file whose payments are each reported up to three times, with revisions that come in any order."""
+    register = {"type": "register", "expected": 2, "threshold_percentage": rng.choice([50, 75])}
+    steps = _steps(rng, parent_id, [register | {"count": rng.choice(["children", "leaves"])}], start_ms, span_ms)
+    for number in range(2):
+        batch = {"type": "register", "expected": 2, **_threshold(rng, 2), "reports_to": parent_id}
+        results = [
+            _result(rng, child, failing=0.4) | {"revision": revision}
+            for child in ("c0", "c1")
+            for revision in rng.sample(range(3), rng.randint(1, 3))
+        ]
+        steps += _steps(rng, f"{parent_id}/{number}", [batch, *results], start_ms, span_ms)
+    return steps
+
+
+def _amended(rng, parent_id, start_ms):
+    """A file's cut-off is put off by a second, and some results below count only because theirs moves with it."""
+    register = {"type": "register", "expected": 2, "deadline": rfc3339(start_ms + 1500)}
+    steps = _steps(rng, parent_id, [register], start_ms, 1500)
+    for number in range(2):
+        batch = register | {"expected": 3, "min_successes": 1, "decide": "when_complete", "reports_to": parent_id}
+        results = [_result(rng, child) for child in ("c0", "c1")]
+        steps += _steps(rng, f"{parent_id}/{number}", [batch, *results], start_ms, LONGEST_TIMEOUT_MS)
+    amend = {"type": "amend", "revision": 1, "extend_seconds": 1, "by": "ops"}
+    return steps + _steps(rng, parent_id, [amend], start_ms + 700, 900)
+
+
+def _cancelled(rng, parent_id, start_ms, span_ms):
+    """A file is cancelled while its levels join and count. Each batch lacks a result, so only the cancel closes it."""
+    steps = _steps(rng, parent_id, [{"type": "register", "expected": 2}, {"type": "cancel"}], start_ms, span_ms)
+    group = f"{parent_id}/0"
+    steps += _steps(rng, group, [{"type": "register", "expected": 1, "reports_to": parent_id}], start_ms, span_ms)
+    for batch, above in ((f"{group}/0", group), (f"{parent_id}/1", parent_id)):
+        register = {"type": "register", "expected": 3, **_threshold(rng, 3), "reports_to": above}
+        steps += _steps(rng, batch, [register, _result(rng, "c0"), _result(rng, "c1")], start_ms, span_ms)
+    return steps
 
 
 def _large(rng, parent_id, start_ms, span_ms):

@@ -259,7 +259,8 @@ def test_a_seed_gives_one_plan_with_every_kind_of_message_and_route():
     assert steps == plan(1) != plan(2)
     assert len(Counter(step.route for step in steps)) == 6
     kinds = {step.send.message.get("type", "result") for step in steps}
-    assert kinds == {"result", "register", "results", "resolve_remaining", "cancel"}
-    assert {"deadline", "timeout_seconds", "reports_to"} <= {name for step in steps for name in step.send.message}
+    assert kinds == {"result", "register", "results", "resolve_remaining", "cancel", "amend"}
+    names = {name for step in steps for name in step.send.message}
+    assert {"deadline", "timeout_seconds", "reports_to", "revision", "count"} <= names
     assert {-1, 2000 * DAY_SECONDS} <= {step.send.skewed_ms for step in steps}
     assert max(len(step.send.message.get("reason", "")) for step in steps) > 1000

@@ -19,13 +19,13 @@ METADATA = {"customer": "Müller & Söhne", "total": 10.5, "notes": "n" * 3000}
 
 
 def plain_family(rng, parent_id, start_ms):
-    """One that the release gets right too: no wrong clock, no repair, and a deadline only where it stands alone."""
+    """One that the release gets right too: no wrong clock, repair or revision, and a deadline only with no levels."""
     while True:
         steps = family(rng, parent_id, start_ms)
         messages = [send.message for send, _ in steps]
         timed = {json.dumps(each) for each in messages if each.keys() & {"deadline", "timeout_seconds"}}
         nested = any("reports_to" in each for each in messages)
-        repaired = any(each.get("type") in ("cancel", "resolve_remaining") for each in messages)
+        repaired = any(each.get("type") in ("cancel", "resolve_remaining") or "revision" in each for each in messages)
         if len(timed) <= (0 if nested else 1) and not repaired and not any(send.skewed_ms for send, _ in steps):
             return steps
 
@@ -105,7 +105,7 @@ def upgrade(trial, member, *, keep_disk):
     trial.wait_working(member)
 
 
-def test_a_rolling_upgrade_loses_nothing_and_gives_old_trees_the_new_order(kafka, tmp_path):
+def test_a_rolling_upgrade_loses_nothing_and_gives_old_trees_the_new_order_and_totals(kafka, tmp_path):
     release = [*install_release(tmp_path), "worker"]
     with Trial(kafka, seed=8, partitions=PARTITIONS, command=release, plan=plain_family) as trial:
         first, second = trial.fleet.members[0], trial.fleet.join()
@@ -133,3 +133,5 @@ def test_a_rolling_upgrade_loses_nothing_and_gives_old_trees_the_new_order(kafka
             for kind, outcome in (expected | {"file": WITH_ERRORS}).items():
                 assert summaries[f"{kind}-{n}"]["outcome"] == outcome, summaries[f"{kind}-{n}"]
             assert summaries[f"large-{n}"]["metadata"] == summaries[f"overdue-{n}"]["metadata"] == METADATA
+            assert summaries[f"nested-{n}"]["totals"] == {"expected": 4, "succeeded": 4, "failed": 0, "pending": 0}
+            assert summaries[f"file-{n}"]["totals"] == {"expected": 2, "succeeded": 1, "failed": 0, "pending": 1}

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from threading import Lock
 
 from confluent_kafka import IsolationLevel, TopicPartition
@@ -16,7 +17,7 @@ from confluent_kafka.admin import OffsetSpec
 from tests.faults import evidence
 from tests.faults.auditor import audit
 from tests.faults.fleet import Exit, Fleet, launch
-from tests.faults.history import Fate, History, Output, Send
+from tests.faults.history import RETENTION_MS, Fate, History, Output, Send
 from tests.faults.load import SEND_HEADER, Load, now_ms
 from tests.faults.plan import LEVELS, LONGEST_TIMEOUT_MS, family, rfc3339
 from tests.faults.progress import Progress
@@ -60,12 +61,12 @@ class Trial:
         self._changelog_config = {"cleanup.policy": "compact", **(changelog_config or {})}
         self._probes = 0
         self._hangs = []
+        self._standings = None
         self._verdict = None
 
     def __enter__(self):
         with self.kafka_busy, ExitStack() as stack:
-            # Children are soon forgotten, so that retention sweeps run among the faults.
-            settings = {"session_timeout_seconds": SESSION_TIMEOUT_SECONDS, "retention_seconds": 5}
+            settings = {"session_timeout_seconds": SESSION_TIMEOUT_SECONDS, "retention_seconds": RETENTION_MS // 1000}
             self.deployment = Deployment(self.kafka.bootstrap, partitions=self._partitions, **settings)
             stack.enter_context(self.deployment)
             self.client = self.deployment.client
@@ -164,9 +165,9 @@ class Trial:
         deadline_ms = max(send.timestamp_ms for send in self.load.sends) + LONGEST_TIMEOUT_MS + 1
         for _ in range(LEVELS + 1):
             self._probe(max(deadline_ms, now_ms()), patience_seconds)
-            if not any(anomaly.kind == "lost" for anomaly in audit(self._history())):
+            self._standings = self._look_up(patience_seconds)
+            if not any(each.kind == "lost" or each.subject == "look-up" for each in audit(self._history())):
                 break
-        wait_until(self.fleet.is_ready, "every worker to be ready", patience_seconds)
 
     def _probe(self, deadline_ms, patience_seconds):
         self._probes += 1
@@ -179,6 +180,19 @@ class Trial:
         closed = lambda: due <= {summary["parent_id"] for summary in self.deployment.summaries()}  # noqa: E731
         wait_until(closed, "a deadline to fire on every partition", patience_seconds, interval=0.3)
 
+    def _look_up(self, patience_seconds):
+        def page(query):
+            status, text = self.fleet.members[0].worker.get(f"/v1/parents?state=all&limit=500{query}")
+            return status == 200 and json.loads(text)
+
+        wait_until(self.fleet.is_ready, "every worker to be ready", patience_seconds)
+        rows, query = [], ""
+        while query is not None:
+            found = wait_until(partial(page, query), "a page of parents", patience_seconds)
+            rows += found["parents"]
+            query = found["next_cursor"] and f"&cursor={found['next_cursor']}"
+        return {row["parent_id"]: row for row in rows}
+
     def _history(self):
         sends = [replace(send, places=[]) for send in self.load.sends]
         for record in self._read(self.deployment.input_topic):
@@ -187,7 +201,7 @@ class Trial:
             [Output(json.loads(record.value()), record.timestamp()[1]) for record in self._read(topic)]
             for topic in (self.deployment.outcomes_topic, self.deployment.summaries_topic)
         )
-        return History(sends, outcomes, summaries, now_ms())
+        return History(sends, outcomes, summaries, now_ms(), self._standings)
 
     def _read(self, topic):
         """An open transaction hides all that follows it, so wait until none is open from before this call."""
