@@ -10,6 +10,7 @@ START_MS = 1_800_000_000_000
 TICK_MS = 250  # Coarse, so that timestamps often fall exactly on a deadline.
 
 _NAMES = ["a", "a/b", "ab", "7", "é\u0000", "x" * 256, "file", "top"]
+_TREE = [*_NAMES[:4], "file", "top"]
 _WRONG_TERMS = [
     *({"expected": count} for count in (0, 1, 2, 3, 5, -1, 1.5, "many")),
     *({"threshold_percentage": share} for share in (0, 50, 100, 100.5)),
@@ -55,6 +56,7 @@ class _Story:
             [{}, {"min_successes": rng.randint(0, size)}]
             + [{"threshold_percentage": share} for share in (rng.randint(0, 100), 33.4, "50.0", 66.66)]
         )
+        self.terms |= {"threshold_percentage": 10} if levels and len(self.terms) == 1 and rng.random() < 0.7 else {}
         optional = {"decide": rng.choice(["early", "when_complete", "when_complete"]), "metadata": {"k": [1.5, name]}}
         self.terms |= {term: value for term, value in optional.items() if rng.random() < 0.5}
         self.terms |= {"numbered_from": first} if naming == "numbered_from" else {}
@@ -65,10 +67,13 @@ class _Story:
         self.revises, self.is_above = rng.random() < 0.5, bool(below)
         self.deadline, self.amends = None, []
 
+    def register(self, now_ms):
+        return {"parent_id": self.name, "type": "register", **self._terms(now_ms, 1)}
+
     def message(self, now_ms):
         rng = self.rng
         kinds = {"result": 55, "register": 25, "results": 14, "resolve_remaining": 5, "cancel": 1, "amend": 6}
-        kinds |= {"result": 15, "results": 4, "amend": 12, "cancel": 2} if self.is_above else {}
+        kinds |= {"result": 15, "results": 4, "amend": 12, "cancel": 3} if self.is_above else {}
         [kind] = rng.choices(list(kinds), list(kinds.values()))
         reason = {"reason": rng.choice([None, None, "AC04", 17, "é" * 1001])}
         if kind == "result":
@@ -138,8 +143,11 @@ class _Story:
 
 def random_log(rng, levels=True):
     """Rounds of (records, the clock afterwards). A record is (key, value, timestamp), in order of time."""
-    stories = [_Story(rng, name, levels) for name in rng.sample(_NAMES, rng.randint(2, len(_NAMES)))]
-    now_ms = START_MS
+    is_whole_tree = levels and rng.random() < 0.6
+    names = rng.sample(_TREE, len(_TREE)) if is_whole_tree else rng.sample(_NAMES, rng.randint(2, len(_NAMES)))
+    stories, now_ms = [_Story(rng, name, levels) for name in names], START_MS
+    if is_whole_tree:
+        yield [(None, json.dumps(story.register(now_ms)), now_ms) for story in stories], now_ms
     for _ in range(rng.randint(2, 8)):
         records = []
         for story in rng.choices(stories, [2 + min(len(s.unsent), 10) for s in stories], k=rng.randint(1, 40)):

@@ -151,7 +151,9 @@ class Model:
         for parent in self.parents.values():
             if (above := self.above(parent)) and (cancel := above.cancel_below) and not parent.cancel_below:
                 self.reached.add("cancel from above" if parent.link[0] <= cancel.at else "joined a cancelled parent")
-                self.cancel(parent, cancel._replace(at=max(cancel.at, parent.link[0]), via=above.id))
+                cancel = cancel._replace(at=max(cancel.at, parent.link[0]), via=above.id)
+                self.keep_waiting(parent, cancel.at)
+                self.cancel(parent, cancel)
                 return True
         self.cut_cycles()
         for parent in self.parents.values():
@@ -169,7 +171,7 @@ class Model:
         return parent.is_open and "deadline" not in parent.terms and any(is_timed)
 
     def keep_waiting(self, parent, now):
-        if parent and parent.default_deadline is not None and parent.default_deadline < now and parent.is_open:
+        if parent and parent.is_open and "deadline" not in parent.terms and (parent.deadline or now) < now:
             parent.default_deadline = now
             self.reached.add("default deadline waits")
 
@@ -206,8 +208,7 @@ class Model:
 
         known = self.parents.get(parent_id)
         need(known or not (kind == "amend" or (repair and message.get("must_exist"))), "unknown_parent")
-        if known and "deadline" not in known.terms:
-            self.keep_waiting(known, now)
+        self.keep_waiting(known, now)
         parent = copy.deepcopy(known) or Parent(parent_id, None if self.timeout is None else now + self.timeout)
         refused = self.set_terms(parent, dict(terms), now)
         for entry in entries:
@@ -354,7 +355,7 @@ class Model:
             changes |= self.move_deadline(parent, deadline, repair.at, "deadline" in amendment)
             for each in self.all_below(parent) if repair.below and was is not None else ():
                 if each.is_open and each.deadline is not None:
-                    self.keep_waiting(None if "deadline" in each.terms else each, repair.at)
+                    self.keep_waiting(each, repair.at)
                     moved = self.move_deadline(each, each.deadline + deadline - was, repair.at)
                     each.note(repair._replace(via=each.terms["reports_to"]), **moved)
                     self.reached.add("deadline below moved " + ("later" if deadline > was else "earlier"))
