@@ -41,12 +41,14 @@ class Report(Struct, tag=0, array_like=True, gc=False):
     due_ms: int | None  # It, or a parent below it, has yet to act on this time. None if nothing is pending.
     is_first: bool = False
     is_last: bool = False  # The link is undone.
+    answers: int = 0  # Orders for an earlier deadline that it has followed since its last report.
 
 
 class Change(Struct, tag=1, array_like=True, gc=False):
     """One step of a report, as a difference. It is split from the report to wait for its time."""
 
     share: Share
+    is_closed: bool = False  # It brings the summary of the parent below, or comes after that.
 
 
 class Probe(Struct, tag=2, array_like=True, gc=False):
@@ -67,6 +69,12 @@ class Order(Struct, tag=4, array_like=True, gc=False):
     by: str | None
     reason: str | None
     move_ms: int | None = None  # None cancels.
+    is_overdue: bool = False  # The amended deadline has passed, and waits for the roll-ups of those that move with it.
+
+    @property
+    def needs_answer(self) -> bool:
+        """It makes the parent due earlier than the one above knows."""
+        return self.move_ms is not None and self.move_ms < 0
 
 
 Notice = Report | Change | Probe | Retell | Order

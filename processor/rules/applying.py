@@ -2,6 +2,8 @@
 
 from itertools import chain
 
+from msgspec.structs import replace
+
 from processor.messages import limits
 from processor.messages.inputs import (
     Amend,
@@ -45,7 +47,7 @@ class Applier:
         self.changes = Changes(policy, sink, shelves)
         self.decider = Decider(sink, shelves, partition)
         self.upward = Upward(parents, sink)
-        self.downward = Downward(shelves.joined, sink)
+        self.downward = Downward(shelves, sink)
         self.levels = Levels(shelves, self.upward, self.downward)
         self._parents = parents
         self._sink = sink
@@ -90,6 +92,8 @@ class Applier:
                 self.prepare_to_close(parent_id, parent)
             self.begin(parent_id, parent, record)
             self._obey(parent_id, parent, notice, record)
+        if isinstance(notice, Order) and notice.needs_answer and parent.link and parent.link.above == notice.above:
+            parent.link.answers += 1
         self.end(parent_id, parent, record)
 
     def expire(self, parent_id: str, parent: Parent, deadline_ms: int) -> None:
@@ -140,7 +144,8 @@ class Applier:
             self._cancel(parent_id, parent, order, record)
         else:
             if before.deadline is not None and parent.deadline is not None and parent.deadline != before.deadline:
-                order = Order(parent_id, by, reason, parent.deadline - before.deadline)
+                is_overdue = timing.is_past_deadline(parent, lateness_ms(record))
+                order = Order(parent_id, by, reason, parent.deadline - before.deadline, is_overdue)
             if parent.resolved is not None and before.resolved is None:
                 parent.by = by
             self.decider.check(parent_id, parent, record)
@@ -155,8 +160,9 @@ class Applier:
             self._cancel(parent_id, parent, order, record)
         elif parent.is_open and parent.deadline is not None:
             move_deadline(parent, parent.deadline + order.move_ms)
-            _note_if_overdue(parent, record)
-        self.downward.start(parent_id, parent, Order(parent_id, order.by, order.reason, order.move_ms), record)
+            if not order.is_overdue:
+                _note_if_overdue(parent, record)
+        self.downward.start(parent_id, parent, replace(order, above=parent_id), record)
         kind: history.Kind = "cancel" if order.move_ms is None else "amend"
         entry = Repaired(kind, rfc3339(record.timestamp), order.by, order.reason, {}, order.above)
         history.note(self._shelves.history, parent_id, parent, snapshot, entry)

@@ -53,7 +53,6 @@ class Decider:
         decision = decide(parent) or (FAILED, "deadline")
         if decision[0] != FAILED:
             decision = PASSED_WITH_ERRORS, "deadline"
-        parent.earliest_roll_up_ms = max(parent.earliest_roll_up_ms, parent.overdue_from_ms)
         self._summarize(parent_id, parent, decision, "deadline", at_deadline)
 
     def cancel(self, parent_id: str, parent: Parent, record: Incoming) -> None:
@@ -61,6 +60,7 @@ class Decider:
 
     def _decide(self, parent: Parent, decision: Decision, record: Incoming) -> None:
         parent.outcome, parent.reason = decision
+        parent.earliest_roll_up_ms = max(parent.earliest_roll_up_ms, parent.overdue_from_ms)
         parent.decided_at, parent.owes_roll_up = record.timestamp, parent.reports_to is not None
         parent.source_partition, parent.source_offset = self._partition, record.offset
         if type(record) is Record:

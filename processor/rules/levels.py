@@ -38,8 +38,9 @@ class Levels:
         # Of the links of a cycle, the newest is always probed: here, or where a link is made above a parent below.
         if report.is_first and (link := parent.link) and (report.linked_ms, child) < (link.at_ms, parent_id):
             self._upward.send_probe(parent_id, link, record)
-        self._move(parent_id, below, child, joined.due_ms, report.due_ms)
-        joined.share, joined.due_ms = share, report.due_ms
+        joined.share, joined.unanswered = share, 0 if report.is_first else max(0, joined.unanswered - report.answers)
+        due_ms = timing.AT_ONCE_MS if joined.unanswered and report.due_ms is not None else report.due_ms
+        timing.set_due(self._shelves.due, parent_id, below, child, joined, due_ms)
         if share.parents != before.parents:
             _count_as(below, joined, self._corrections.status_of(parent_id, parent, child) if share.parents else None)
         below.joined += (known is None) - report.is_last
@@ -62,18 +63,6 @@ class Levels:
                     _count_as(below, joined, status)
                     shelf.put(parent_id, (0, child), joined)
 
-    def _move(self, parent_id: str, below: Below, child: str, before_ms: int | None, after_ms: int | None) -> None:
-        if before_ms == after_ms:
-            return
-        shelf = self._shelves.due
-        if before_ms is not None:
-            shelf.remove(parent_id, (before_ms, child))
-            if below.first_due == (before_ms, child):
-                below.first_due = shelf.first(parent_id, (before_ms, child))
-        if after_ms is not None:
-            shelf.put(parent_id, (after_ms, child), True)
-            below.first_due = min(below.first_due or (after_ms, child), (after_ms, child))
-
 
 def _count_as(below: Below, joined: Joined, status: Status | None) -> None:
     below.successes += (status == SUCCESS) - (joined.counted_as == SUCCESS)
@@ -83,7 +72,7 @@ def _count_as(below: Below, joined: Joined, status: Status | None) -> None:
 
 def _changes(parent: Parent, report: Report, before: Share, record: Record) -> list[Record]:
     steps = report.steps
-    if len(steps) > 1 and parent.link is None and parent.held is None and not parent.unborn:
+    if len(steps) > 1 and not (parent.link or parent.held or parent.unborn or parent.count == "leaves"):
         latest_ms = max(at_ms for at_ms, _ in steps)
         if not timing.is_past_deadline(parent, latest_ms):  # Nothing will cut between them.
             steps = [(latest_ms, steps[-1][1])]
@@ -91,6 +80,7 @@ def _changes(parent: Parent, report: Report, before: Share, record: Record) -> l
     for at_ms, share in steps:
         if (change := share.minus(before)) != NO_SHARE:
             place = at_ms or record.timestamp, record.offset, record.partition, record.hops
-            changes.append(Record(record.key, None, *place, untimed=not at_ms, notice=Change(change)))
+            notice = Change(change, is_closed=share.parents > share.open)
+            changes.append(Record(record.key, None, *place, untimed=not at_ms, notice=notice))
         before = share
     return changes

@@ -51,6 +51,7 @@ class Link(Struct, array_like=True, gc=False):
     share: Share = NO_SHARE  # As of the last step.
     due_ms: int | None = None
     steps: list[Step] = []  # Not sent yet, and so never stored.
+    answers: int = 0  # The same.
 
 
 class Below(Struct, array_like=True, gc=False):

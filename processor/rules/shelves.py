@@ -26,6 +26,7 @@ class Joined(Struct, array_like=True, gc=False):
     share: Share = NO_SHARE  # None at all while its link is still among its held records.
     due_ms: int | None = None
     counted_as: Status | None = None
+    unanswered: int = 0  # Orders for an earlier deadline. Meanwhile it counts as due at once.
 
 
 class Revised(Struct, array_like=True, gc=False):

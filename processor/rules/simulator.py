@@ -37,6 +37,7 @@ class Simulator:
         self.engine = Engine(policy or Policy(), self._parents, self, self._shelves)
         self._wakes: list[tuple[int, str]] = []  # A heap. An entry counts only while `_wakes_ms` agrees with it.
         self._wakes_ms: dict[str, int] = {}
+        self._orders_ms: dict[str, int] = {}  # Repairs that have yet to go down hold the horizon back.
         self._routed: deque[Record] = deque()
         self._caused_ms = 0  # The latest time of the record at hand, and of what it has set off.
         self._sent = 0
@@ -84,8 +85,8 @@ class Simulator:
         self.now_ms = now_ms
         self._wake_until(now_ms)
 
-    def _wake_until(self, horizon_ms: int) -> None:
-        while self._wakes and self._wakes[0][0] < horizon_ms:
+    def _wake_until(self, now_ms: int) -> None:
+        while self._wakes and self._wakes[0][0] < (horizon_ms := min([now_ms, *self._orders_ms.values()])):
             wake_ms, parent_id = heapq.heappop(self._wakes)
             if self._wakes_ms.get(parent_id) == wake_ms:
                 del self._wakes_ms[parent_id]
@@ -123,6 +124,10 @@ class Simulator:
         self._caused_ms = max(self._caused_ms, record.timestamp)
 
     def changed(self, parent_id: str) -> None:
+        if (order_ms := timing.order_ms(self._parents[parent_id])) is None:
+            self._orders_ms.pop(parent_id, None)
+        else:
+            self._orders_ms[parent_id] = order_ms
         if (wake_ms := timing.wake_ms(self._parents[parent_id])) is None:
             self._wakes_ms.pop(parent_id, None)
         elif wake_ms != self._wakes_ms.get(parent_id):

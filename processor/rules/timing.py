@@ -17,8 +17,10 @@ from processor.messages.inputs import Amend, Cancel, Repair, RollUp, Terms
 from processor.messages.notices import Change, Notice, Order
 from processor.messages.records import Record
 from processor.messages.times import in_range
-from processor.rules.parent import Held, Parent, Place
-from processor.rules.shelves import Kept, Shelf
+from processor.rules.parent import Below, Held, Parent, Place
+from processor.rules.shelves import Joined, Kept, Shelf
+
+AT_ONCE_MS = 0
 
 _KEPT_ORDERS = 1000
 _KEPT_PER_STEP = 512
@@ -55,7 +57,8 @@ def may_apply(parent: Parent, message: Decoded | Notice, at_ms: int, horizon_ms:
 
 def _order_matters(parent: Parent, message: Decoded | Notice) -> bool:
     if type(message) is Change:
-        return parent.unborn
+        # A verdict by leaves, here or above, takes the totals as they were at the last summary below.
+        return parent.unborn or (message.is_closed and (parent.count == "leaves" or parent.reports_to is not None))
     if type(message) is not RollUp:
         return isinstance(message, Repair)
     if parent.expected is None:  # Its terms, the deadline among them, may still be on their way.
@@ -94,6 +97,20 @@ def due_ms(parent: Parent) -> int | None:
     """The earliest time on which the parent, or any below it, has yet to act."""
     at_ms = _earliest(next_ms(parent), _due_below_ms(parent))
     return None if at_ms is None else in_range(at_ms)
+
+
+def set_due(shelf: Shelf[bool], parent_id: str, below: Below, child: str, joined: Joined, due_ms: int | None) -> None:
+    """Note when a parent below is next due."""
+    before_ms, joined.due_ms = joined.due_ms, due_ms
+    if before_ms == due_ms:
+        return
+    if before_ms is not None:
+        shelf.remove(parent_id, (before_ms, child))
+        if below.first_due == (before_ms, child):
+            below.first_due = shelf.first(parent_id, (before_ms, child))
+    if due_ms is not None:
+        shelf.put(parent_id, (due_ms, child), True)
+        below.first_due = min(below.first_due or (due_ms, child), (due_ms, child))
 
 
 def _earliest(one: int | None, other: int | None) -> int | None:

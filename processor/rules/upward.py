@@ -72,10 +72,10 @@ class Upward:
         if (link := parent.link) is None:
             return
         due_ms = timing.due_ms(parent) if parent.is_open or parent.held else None
-        if link.has_told and not link.steps and due_ms == link.due_ms and not parent.owes_roll_up:
+        if link.has_told and due_ms == link.due_ms and not (link.steps or link.answers or parent.owes_roll_up):
             return
-        report = Report(parent_id, link.at_ms, link.steps, due_ms, is_first=not link.has_told)
-        link.steps, link.due_ms, link.has_told = [], due_ms, True
+        report = Report(parent_id, link.at_ms, link.steps, due_ms, is_first=not link.has_told, answers=link.answers)
+        link.steps, link.due_ms, link.has_told, link.answers = [], due_ms, True, 0
         if parent.owes_roll_up:
             # In one record, so that the parent above takes both or neither.
             record, parent.owes_roll_up = reports.roll_up(parent_id, parent, link.above), False
