@@ -239,6 +239,8 @@ class Model:
                 self.reached.add("reports_to after the outcome")
         if kind == "cancel":
             self.cancel(parent, repair)
+        elif parent.leaves_below_open and parent.closed_by and parent.is_open:
+            self.finish(parent, "complete", now, source)
         elif not parent.closed_by:
             self.check(parent, now, source)
 
@@ -313,6 +315,7 @@ class Model:
         }
         if not parent.closed_by:
             parent.rest, parent.settled_by = Final(status, repair.reason, 0), repair
+        if not parent.closed_by or (parent.is_open and not repair.below):
             parent.leaves_below_open = not repair.below
             parent.note(repair)
         return [code for code, applies in refusals.items() if applies]
@@ -352,16 +355,18 @@ class Model:
         if deadline == was and "deadline" in amendment:
             parent.terms["deadline"] = deadline
         if deadline != was:
-            changes |= self.move_deadline(parent, deadline, repair.at, "deadline" in amendment)
+            changes |= self.move_deadline(parent, deadline, "deadline" in amendment)
             for each in self.all_below(parent) if repair.below and was is not None else ():
                 if each.is_open and each.deadline is not None:
                     self.keep_waiting(each, repair.at)
-                    moved = self.move_deadline(each, each.deadline + deadline - was, repair.at)
+                    moved = self.move_deadline(each, each.deadline + deadline - was)
+                    if each.deadline < repair.at <= deadline:  # Else the levels fire in turn, as if it had been known.
+                        each.known_at = repair.at
                     each.note(repair._replace(via=each.terms["reports_to"]), **moved)
                     self.reached.add("deadline below moved " + ("later" if deadline > was else "earlier"))
         parent.note(repair, **changes)
 
-    def move_deadline(self, parent, deadline, now, is_named=False):
+    def move_deadline(self, parent, deadline, is_named=False):
         """One from the setting stays that, unless the amend names an instant."""
         was = parent.deadline
         if is_named or "deadline" in parent.terms:
@@ -370,8 +375,6 @@ class Model:
             parent.default_deadline = deadline
         if was is not None:
             parent.replaced.add(("deadline", was))
-        if deadline < now:
-            parent.known_at = now
         return {"deadline": [was and instant(was), instant(deadline)]}
 
     # Outcomes and summaries.

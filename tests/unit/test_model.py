@@ -9,11 +9,13 @@ import os
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
+from itertools import starmap
 
 import numpy as np
+from msgspec.structs import replace
 
 from processor.messages.encoding import encode_output
-from processor.messages.records import Record
+from processor.messages.records import Record, as_read
 from processor.messages.refusals import Code
 from processor.rules import Policy, Simulator
 from processor.rules.parent import Roll
@@ -67,18 +69,26 @@ def as_records(log, first_offset):
     return [Record(key and key.encode(), value.encode(), at_ms, offset, 0) for offset, (key, value, at_ms) in numbered]
 
 
+def with_any_clock(rng, record):
+    """A worker that keeps up reads it at its true time, which then stands in for a wrong stamp."""
+    stamp = rng.choice([record.timestamp] * 12 + [record.timestamp + naive.DAY, record.timestamp // 1000, -1])
+    return as_read([replace(record, timestamp=stamp)], 0, record.timestamp)
+
+
 def tell(model, record):
     source = {"partition": 0, "offset": record.offset}
     model.send(record.key and record.key.decode(), record.value, record.timestamp, source)
 
 
-def assert_same_rejects(rejects, model):
-    """A record may be both too large and malformed, and then either code is right."""
+def assert_same_rejects(rejects, model, untimed=()):
+    """A record may be both too large and malformed. A late stranger with no time is a stranger still."""
+
+    def alike(at, code):
+        is_stranger = at in untimed and code in ("unknown_child", "surplus_child")
+        return at, "late" if is_stranger else code.replace("too_large", "malformed")
+
     expected = [(source and source["offset"], code) for source, code in model.rejects]
-    ours, theirs = (
-        Counter((at, code.replace("too_large", "malformed")) for at, code in it) for it in (rejects, expected)
-    )
-    assert ours == theirs
+    assert Counter(starmap(alike, rejects)) == Counter(starmap(alike, expected))
 
 
 def by_parent(outputs):
@@ -187,10 +197,11 @@ def compare_ledger(rng, directory, memory, reached):
     policy, arguments = defaults(rng)
     levels, short = rng.random() < 0.4, [(2 * TICK_MS, 10 * TICK_MS), (8 * TICK_MS, 8 * TICK_MS)]
     retention = rng.choice([(naive.DAY, 2 * naive.DAY), *([] if levels else short)])
-    model, offset = naive.Model(*arguments, *retention), 0
+    model, offset, untimed = naive.Model(*arguments, *retention), 0, set()
     with Shard(directory, policy, sweeps.Retention(*retention), memory) as shard:
 
         def fold(records):
+            untimed.update(record.offset for record in records if record.untimed)
             fold_in_any_batches(rng, shard, records, reached)
 
         def advance(now_ms):
@@ -209,7 +220,7 @@ def compare_ledger(rng, directory, memory, reached):
                     shard.clock_ms = model.clock = now_ms
                 elif some[0].timestamp > model.clock:
                     advance(some[0].timestamp)
-                fold(some)
+                fold(with_any_clock(rng, some[0]) if levels else some)
                 for record in some:
                     tell(model, record)
                 if levels:
@@ -219,7 +230,7 @@ def compare_ledger(rng, directory, memory, reached):
             assert_stores_no_more_than(model, shard.store)
 
         places = [dict(headers).get("threshold.reject.offset") for _, _, headers in shard.rejects]
-        assert_same_rejects(zip([at and int(at) for at in places], shard.reject_codes(), strict=True), model)
+        assert_same_rejects(zip([at and int(at) for at in places], shard.reject_codes(), strict=True), model, untimed)
         assert by_parent(shard.outcomes) == by_parent(model.outcomes)
         assert by_parent(shard.summaries) == by_parent(model.summaries)
     reached |= rules_reached(model)

@@ -1,8 +1,12 @@
 """`cancel`, `resolve_remaining` and `amend`: how they travel down, their guards and their history, case by case."""
 
+import json
+
 import pytest
 
+from processor.messages.records import Record
 from tests.unit.check import FAILED, PASSED, WITH_ERRORS, amend, at, register, result, totals
+from tests.unit.logs import START_MS
 
 CLASH = "conflicting_registration"
 CANCEL = {"type": "cancel", "by": "ops-3", "reason": "withdrawn"}
@@ -103,6 +107,15 @@ def test_an_earlier_cut_off_holds_against_producers_that_repeat_the_old_one(chec
     check.play(amend(deadline=at(5)), 1, register(deadline=at(50)), parent="file")
     check.play(batch, 5, parent="b0")
     assert (check.shows("b0", "closed_at"), check.verdicts("file"), check.rejects) == (at(5), [WITH_ERRORS], [])
+
+
+@pytest.mark.parametrize("seconds", [-1, 5])
+def test_an_earlier_cut_off_fires_from_the_bottom_up_after_an_outage(check, seconds):
+    check.file((register(2, 50, decide="when_complete", deadline=at(50)), "a+", 10), deadline=at(50))
+    check.fold([Record(b"file", json.dumps(amend(deadline=at(11 + seconds))).encode(), START_MS + 11_000, 9, 0)])
+    check.play(60)
+    assert check.shows("b0", "closed_at") == at(11 + seconds)
+    assert check.verdicts("file") == [WITH_ERRORS]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,12 @@
 """Totals over the leaves, summaries that wait for them, and `count: leaves`, case by case."""
 
+import json
+
 import pytest
 
-from tests.unit.check import FAILED, PASSED, WITH_ERRORS, at, register, totals
+from processor.messages.records import Record
+from tests.unit.check import FAILED, PASSED, WITH_ERRORS, at, register, result, totals
+from tests.unit.logs import START_MS
 
 DAY_SECONDS = 86_400
 
@@ -114,6 +118,19 @@ def test_leaves_at_the_deadline(check, second, verdict, reason):
 def test_leaves_do_not_pass_on_a_batch_that_closed_with_an_unknown_count(check):
     check.file((register(2), "a+ b+"), (register(), {"type": "cancel"}), min_successes=1, count="leaves")
     assert check.shows("file", "outcome", "reason", "required") == (FAILED, "threshold_unreachable", None)
+
+
+@pytest.mark.parametrize(("corrected_ms", "verdict"), [(1500, PASSED), (2500, FAILED)])
+@pytest.mark.parametrize("is_read_first", [False, True])
+def test_leaves_are_judged_as_they_were_at_the_last_summary_below(check, corrected_ms, verdict, is_read_first):
+    check.file((register(1), "a-"), (register(1),), count="leaves")
+    correction = Record(b"b0", json.dumps(result("a+", revision=1)).encode(), START_MS + corrected_ms, 8, 0)
+    last = Record(b"b1", json.dumps(result("a+")).encode(), START_MS + 2000, 9, 0)
+    for record in (correction, last) if is_read_first else (last, correction):
+        check.fold([record])
+        check.deliver()
+    check.play(60)
+    assert (check.verdicts("file"), check.shows("file", "current")) == ([verdict], PASSED)
 
 
 def test_count_is_fixed_with_expected(check):
