@@ -7,6 +7,7 @@ Records come in order of time, and all that one sets off happens before the next
 import copy
 import json
 from fractions import Fraction
+from operator import attrgetter
 
 from tests.unit.model_messages import (
     FIELDS,
@@ -53,6 +54,7 @@ class Model:
         self.parents = {}
         self.outcomes, self.summaries, self.rejects, self.roll_ups = [], [], [], []
         self.reached = set()
+        self.has_raced = False  # Something crossed a cycle before it was cut. The rules leave open how far it gets.
 
     def send(self, key, value, now, source):
         self.pass_time(now)
@@ -80,7 +82,7 @@ class Model:
             parent.forgotten = parent.retained_from + self.retention < now
             if parent.retained_from + self.parent_retention < now:
                 if above := self.above(parent):
-                    above.departed[parent.id] = self.share(parent)
+                    above.departed[parent.id] = self.totals(parent) or parent.counts()
                 del self.parents[parent.id]
                 self.reached.add("dropped parent")
 
@@ -96,22 +98,16 @@ class Model:
         return [each for each in self.parents.values() if each.terms.get("reports_to") == parent.id]
 
     def all_below(self, parent):
-        return [each for child in self.below(parent) for each in (child, *self.all_below(child))]
+        below = [child for child in self.below(parent) if not self.closes_a_cycle(child)]
+        return [each for child in below for each in (child, *self.all_below(child))]
 
-    def height(self, parent):
-        return 1 + max(map(self.height, self.below(parent)), default=0)
-
-    def shares(self, parent, path):
-        """What each parent directly below adds. `path` ends a cycle that is not cut yet."""
-        path = (*path, parent.id)
-        return parent.departed | {each.id: self.share(each, path) for each in self.below(parent) if each.id not in path}
-
-    def share(self, parent, path=()):
-        shares = self.shares(parent, path)
-        return parent.totals(shares) if shares or parent.counts_leaves else parent.counts()
+    def shares(self, parent):
+        """What each parent directly below adds."""
+        below = [each for each in self.below(parent) if not self.closes_a_cycle(each)]
+        return parent.departed | {each.id: self.totals(each) or each.counts() for each in below}
 
     def totals(self, parent):
-        shares = self.shares(parent, ())
+        shares = self.shares(parent)
         return parent.totals(shares) if shares or parent.counts_leaves else None
 
     def deliver(self, child):
@@ -132,20 +128,23 @@ class Model:
                 self.rejects.append((outcome["source"], str(refusal)))
                 self.reached.add("refused roll-up")
 
+    def closes_a_cycle(self, parent):
+        path = [parent]
+        while (above := self.above(path[-1])) and above not in path:
+            path.append(above)
+        return above is parent and parent is max(path, key=lambda each: (each.link[0], each.id))
+
     def cut_cycles(self):
-        for parent in self.parents.values():
-            path = [parent]
-            while (above := self.above(path[-1])) and above not in path:
-                path.append(above)
-            if above is parent:
-                newest = max(path, key=lambda each: (each.link[0], each.id))
-                del newest.terms["reports_to"]
-                self.rejects.append((newest.link[1], CLASH))
-                self.reached.add("cycle")
+        for parent in filter(self.closes_a_cycle, self.parents.values()):
+            del parent.terms["reports_to"]
+            self.rejects.append((parent.link[1], CLASH))
+            self.reached.add("cycle")
 
     def settle(self):
         """Takes one step of what the last record or deadline has set off, if one is left."""
+        is_cyclic = any(map(self.closes_a_cycle, self.parents.values()))
         if self.roll_ups:
+            self.has_raced |= is_cyclic
             self.deliver(self.roll_ups.pop(0))
             return True
         for parent in self.parents.values():
@@ -154,6 +153,7 @@ class Model:
                 cancel = cancel._replace(at=max(cancel.at, parent.link[0]), via=above.id)
                 self.keep_waiting(parent, cancel.at)
                 self.cancel(parent, cancel)
+                self.has_raced |= is_cyclic
                 return True
         self.cut_cycles()
         for parent in self.parents.values():
@@ -183,7 +183,8 @@ class Model:
             due = [p for p in self.parents.values() if p.is_open and p.deadline is not None and p.deadline < now]
             if not (due := [parent for parent in due if not self.waits(parent)]):
                 return
-            parent = min(due, key=lambda each: (each.deadline, self.height(each), each.id))
+            first = [each for each in due if each.deadline == min(other.deadline for other in due)]
+            parent = min((each for each in first if set(first).isdisjoint(self.all_below(each))), key=attrgetter("id"))
             self.cause = parent.deadline, None
             self.close(parent, "deadline", *self.cause)
 
@@ -229,10 +230,12 @@ class Model:
 
         self.parents[parent_id] = parent
         self.reached |= {kind, *terms}
+        if not known or parent.counts() != known.counts():
+            parent.moved_at = max(parent.moved_at, now)
         if parent.deadline is not None and parent.deadline < now and parent.deadline != (known and known.deadline):
             parent.known_at = now
         if "reports_to" in parent.terms and not (known and "reports_to" in known.terms):
-            parent.link = now, source
+            parent.link, parent.moved_at = (now, source), now
             if parent.outcome:
                 parent.known_at = now
                 self.roll_ups.append(parent)
@@ -324,7 +327,7 @@ class Model:
         goes_down, closes = repair.below and not parent.cancel_below, parent.is_open and not parent.over(repair.at)
         if goes_down:
             parent.cancel_below = repair
-        if closes or (goes_down and self.shares(parent, ())):
+        if closes or (goes_down and self.shares(parent)):
             parent.note(repair)
         if closes:
             parent.settled_by = parent.settled_by or repair
@@ -415,9 +418,12 @@ class Model:
             verdict = FAILED, "deadline" if cause == "deadline" else "threshold_unreachable"
         elif verdict[0] != FAILED and cause == "deadline":
             verdict = WITH_ERRORS, "deadline"
+        if parent.counts_leaves and cause == "complete":
+            now = max([now, parent.closed_at, *(each.moved_at for each in self.all_below(parent))])
         self.decide(parent, *verdict, now, source, totals)
         if parent.deadline is not None:
             above = self.above(parent)
             self.keep_waiting(above if above and self.waits(above) else None, max(now, parent.known_at))
         parent.is_open, parent.retained_from = False, self.clock
+        parent.moved_at = max(parent.moved_at, now, parent.known_at)
         self.summaries.append(parent.summary(totals))

@@ -45,6 +45,7 @@ class Parent:
     decided_at: int | None = None
     link: tuple | None = None  # The time and the source of the record that set reports_to.
     known_at: int = 0  # The level above cannot count its outcome before this time.
+    moved_at: int = 0  # When its counts last changed.
     closed_by: str | None = None
     closed_at: int | None = None
     is_open: bool = True  # It has no summary yet.

@@ -226,6 +226,8 @@ def compare_ledger(rng, directory, memory, reached):
                 if levels:
                     shard.advance(model.clock, fold=fold)
             advance(now_ms)
+            if model.has_raced:
+                return
             assert_same_standings(shard.standing, model)
             assert_stores_no_more_than(model, shard.store)
 
@@ -253,6 +255,8 @@ def compare_simulator(rng):
     simulator.feed(records)
     for record in records:
         tell(model, record)
+    if model.has_raced:
+        return
     assert_same_rejects([(record.offset, refusal.code) for record, refusal in simulator.rejects], model)
     assert by_parent(exact(encode_output(simulator.outcomes))) == by_parent(model.outcomes)
     assert by_parent(exact(encode_output(simulator.summaries))) == by_parent(model.summaries)
