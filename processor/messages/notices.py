@@ -15,7 +15,7 @@ class Share(NamedTuple):
     parents: int = 0
     open: int = 0  # With no summary yet.
     timed: int = 0  # Open, with a deadline.
-    undecided: int = 0  # At any depth.
+    undecided: int = 0  # It has no outcome, or a parent at any depth below it has none.
     unknown: int = 0  # The number of its leaves is not known.
     expected: int = 0
     succeeded: int = 0

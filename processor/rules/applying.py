@@ -72,7 +72,8 @@ class Applier:
         if parent.deadline is not None and (before is None or before.deadline != parent.deadline):
             _note_if_overdue(parent, record)
         if before is not None and before.outcome and before.reports_to is None and parent.reports_to is not None:
-            parent.earliest_roll_up_ms, parent.owes_roll_up = lateness_ms(record), True
+            parent.earliest_roll_up_ms, parent.owes_roll_up = record.timestamp, True
+            parent.decided_untimed |= self.known(record).untimed
         if type(message) in _KINDS and isinstance(message, Repair):
             self._repair(parent_id, before or Parent(0), parent, message, self.known(record))
         else:

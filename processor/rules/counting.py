@@ -138,9 +138,8 @@ def resolve(parent: Parent, lists: ResolveRemaining, status: Status, at_ms: int,
         refusals.append(Refusal(Code.EXPECTED_UNKNOWN, "the parent's expected is unknown; register it first"))
     if lists.below is not False and parent.closed_by is None and parent.below and parent.below.sums.undecided > 0:
         fix = "settle those first, or set below to false to count them as children with this status"
-        refusals.append(
-            Refusal(Code.LEVELS_OPEN, f"{parent.below.sums.undecided} parents below have no outcome; {fix}")
-        )
+        count_below = parent.below.sums.undecided
+        refusals.append(Refusal(Code.LEVELS_OPEN, f"at least {count_below} parents below have no outcome; {fix}"))
     if refusals or parent.expected is None:
         raise min(refusals, key=lambda refusal: list(Code).index(refusal.code))
     if parent.closed_by is None:

@@ -40,7 +40,7 @@ def share(parent: Parent) -> Share:
         1,
         int(is_open),
         int(is_open and parent.deadline is not None),
-        (parent.outcome is None) + (parent.below or _NOTHING_BELOW).sums.undecided,
+        int(parent.outcome is None or (parent.below or _NOTHING_BELOW).sums.undecided > 0),
         int(leaves.expected is None),
         leaves.expected or 0,
         leaves.succeeded,

@@ -48,7 +48,7 @@ class _Story:
         naming = rng.choice([None, None, "children"] + ([] if below else ["numbered_from"]))
         first = rng.randrange(2)
         self.children = below or [n + first if naming == "numbered_from" else f"c{n}" for n in range(size)]
-        failing = rng.choice([0, 0.1, 0.3, 0.9, 1])
+        failing = rng.choice([0, 0.1, 0.3, 0.9, 1] if size < 100 else [0, 0.3, 1, 1, 1])
         self.fails = {child: rng.random() < failing for child in self.children}
         self.unsent = [] if below else rng.sample(self.children, size)
         self.terms = {"expected": rng.choice([size, str(size)])}

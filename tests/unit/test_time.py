@@ -113,6 +113,14 @@ def test_a_timestamp_before_2000_is_the_moment_of_reading_and_is_never_late(chec
     assert [(outcome["outcome"], outcome["decided_at"]) for outcome in check.outcomes] == [(PASSED, at(7200))] * 2
 
 
+def test_a_link_with_no_time_starts_the_timeout_above_when_it_is_read(tmp_path):
+    with Check(tmp_path / "db", Policy(timeout_seconds=10)) as check:
+        check.play(register(1), "a+", 60)
+        read(check, register(reports_to="file"), stamp=-1)
+        check.play(1, register(1), parent="file")
+        assert check.verdicts("file") == [PASSED]
+
+
 def test_a_fast_clock_makes_nothing_late(check):
     check.play(register(2, timeout_seconds=600))
     read(check, result("a+"), stamp=START_MS + 900_000)
