@@ -2,6 +2,8 @@
 
 from itertools import chain
 
+from msgspec.structs import replace
+
 from processor.messages import limits
 from processor.messages.inputs import (
     Amend,
@@ -17,7 +19,7 @@ from processor.messages.inputs import (
 from processor.messages.notices import Change, Order
 from processor.messages.outputs import Repaired
 from processor.messages.records import Incoming, Record, lateness_ms, placed
-from processor.messages.refusals import Code, Refusal
+from processor.messages.refusals import Refusal
 from processor.messages.times import rfc3339
 from processor.rules import history, rolls, timing
 from processor.rules.amending import move_deadline
@@ -45,7 +47,7 @@ class Applier:
         self.changes = Changes(policy, sink, shelves)
         self.decider = Decider(sink, shelves, partition)
         self.upward = Upward(parents, sink)
-        self.downward = Downward(shelves.joined, sink)
+        self.downward = Downward(shelves, sink)
         self.levels = Levels(shelves, self.upward, self.downward)
         self._parents = parents
         self._sink = sink
@@ -61,8 +63,8 @@ class Applier:
             self.begin(parent_id, before, record)
         try:
             parent = self._parents[parent_id] = self.changes.changed(parent_id, before, message, record, only_count)
-        except Refusal as refusal:
-            if type(message) is RollUp and refusal.code is Code.LATE and before and before.cancelled_by:
+        except Refusal:
+            if type(message) is RollUp and before and before.cancelled_by:
                 return  # The answer to its own cancel.
             raise
         if parent.below is not None:
@@ -70,7 +72,8 @@ class Applier:
         if parent.deadline is not None and (before is None or before.deadline != parent.deadline):
             _note_if_overdue(parent, record)
         if before is not None and before.outcome and before.reports_to is None and parent.reports_to is not None:
-            parent.earliest_roll_up_ms, parent.owes_roll_up = lateness_ms(record), True
+            parent.earliest_roll_up_ms, parent.owes_roll_up = record.timestamp, True
+            parent.decided_untimed |= self.known(record).untimed
         if type(message) in _KINDS and isinstance(message, Repair):
             self._repair(parent_id, before or Parent(0), parent, message, self.known(record))
         else:
@@ -90,6 +93,8 @@ class Applier:
                 self.prepare_to_close(parent_id, parent)
             self.begin(parent_id, parent, record)
             self._obey(parent_id, parent, notice, record)
+        if isinstance(notice, Order) and notice.needs_answer and parent.link and parent.link.above == notice.above:
+            parent.link.answers += 1
         self.end(parent_id, parent, record)
 
     def expire(self, parent_id: str, parent: Parent, deadline_ms: int) -> None:
@@ -140,7 +145,8 @@ class Applier:
             self._cancel(parent_id, parent, order, record)
         else:
             if before.deadline is not None and parent.deadline is not None and parent.deadline != before.deadline:
-                order = Order(parent_id, by, reason, parent.deadline - before.deadline)
+                is_overdue = timing.is_past_deadline(parent, lateness_ms(record))
+                order = Order(parent_id, by, reason, parent.deadline - before.deadline, is_overdue)
             if parent.resolved is not None and before.resolved is None:
                 parent.by = by
             self.decider.check(parent_id, parent, record)
@@ -155,8 +161,9 @@ class Applier:
             self._cancel(parent_id, parent, order, record)
         elif parent.is_open and parent.deadline is not None:
             move_deadline(parent, parent.deadline + order.move_ms)
-            _note_if_overdue(parent, record)
-        self.downward.start(parent_id, parent, Order(parent_id, order.by, order.reason, order.move_ms), record)
+            if not order.is_overdue:
+                _note_if_overdue(parent, record)
+        self.downward.start(parent_id, parent, replace(order, above=parent_id), record)
         kind: history.Kind = "cancel" if order.move_ms is None else "amend"
         entry = Repaired(kind, rfc3339(record.timestamp), order.by, order.reason, {}, order.above)
         history.note(self._shelves.history, parent_id, parent, snapshot, entry)

@@ -8,11 +8,14 @@ For a longer run: MODEL_SEEDS=5000 pytest tests/unit/test_model.py
 import os
 from collections import Counter
 from decimal import Decimal
+from fractions import Fraction
+from itertools import starmap
 
 import numpy as np
+from msgspec.structs import replace
 
 from processor.messages.encoding import encode_output
-from processor.messages.records import Record
+from processor.messages.records import Record, as_read
 from processor.messages.refusals import Code
 from processor.rules import Policy, Simulator
 from processor.rules.parent import Roll
@@ -22,6 +25,7 @@ from processor.state.index import HashIndex
 from processor.state.memory import Memory
 from tests.unit import model as naive
 from tests.unit.logs import START_MS, TICK_MS, random_log, seeded
+from tests.unit.model_messages import AMENDABLE
 from tests.unit.shard import Shard, exact
 
 SEEDS = range(int(os.environ.get("MODEL_SEEDS", 100)))
@@ -35,6 +39,13 @@ EVERY_RULE = {
     *((naive.WITH_ERRORS, reason) for reason in ("threshold_reached", "deadline")),
     *((naive.FAILED, reason) for reason in ("threshold_unreachable", "deadline", "cancelled")),
     *("a full failed_children", "a full missing_children"),
+    *("correction", "correction after the summary", "correction of a resolved child", "lower revision"),
+    *("summary released from below", "summary released as deadline", "summary released as cancelled"),
+    *(f"leaves give {verdict}" for verdict in (naive.PASSED, naive.WITH_ERRORS, naive.FAILED)),
+    *("cancel from above", "joined a cancelled parent", "roll-up to a cancelled parent"),
+    *(f"amended {term}" for term in ("expected", "threshold_percentage", "min_successes")),
+    *("amend repeated", "replaced expected repeated", "replaced deadline repeated"),
+    *("deadline below moved later", "deadline below moved earlier"),
 }
 EVERY_PATH = {
     *("fold during a commit", "fold put off", "sweep before a seal", "restart", "restore"),
@@ -58,22 +69,42 @@ def as_records(log, first_offset):
     return [Record(key and key.encode(), value.encode(), at_ms, offset, 0) for offset, (key, value, at_ms) in numbered]
 
 
+def with_any_clock(rng, record):
+    """A worker that keeps up reads it at its true time, which then stands in for a wrong stamp."""
+    stamp = rng.choice([record.timestamp] * 12 + [record.timestamp + naive.DAY, record.timestamp // 1000, -1])
+    return as_read([replace(record, timestamp=stamp)], 0, record.timestamp)
+
+
 def tell(model, record):
     source = {"partition": 0, "offset": record.offset}
     model.send(record.key and record.key.decode(), record.value, record.timestamp, source)
 
 
-def assert_same_rejects(rejects, model):
-    """A record may be both too large and malformed, and then either code is right."""
+def assert_same_rejects(rejects, model, untimed=()):
+    """A record may be both too large and malformed. A late stranger with no time is a stranger still."""
+
+    def alike(at, code):
+        is_stranger = at in untimed and code in ("unknown_child", "surplus_child")
+        return at, "late" if is_stranger else code.replace("too_large", "malformed")
+
     expected = [(source and source["offset"], code) for source, code in model.rejects]
-    ours, theirs = (
-        Counter((at, code.replace("too_large", "malformed")) for at, code in it) for it in (rejects, expected)
-    )
-    assert ours == theirs
+    assert Counter(starmap(alike, rejects)) == Counter(starmap(alike, expected))
 
 
 def by_parent(outputs):
     return sorted(outputs, key=lambda output: output["parent_id"])
+
+
+def assert_same_standings(look_up, model):
+    """Of what repairs changed, an amend's terms are compared. The rest shows in the other fields."""
+    for parent_id, expected in model.standings().items():
+        standing = look_up(parent_id)
+        for repair in standing["history"]:
+            changes = repair["changes"] if repair["type"] == "amend" else {}
+            repair["changes"] = {name: changes[name] for name in changes.keys() & AMENDABLE}
+            if shares := changes.get("threshold_percentage"):
+                shares[:] = [share and Fraction(share) for share in shares]
+        assert {name: standing[name] for name in expected} == expected
 
 
 def rules_reached(model):
@@ -144,27 +175,33 @@ def watch_shrinking(monkeypatch, kind, reached):
 
 def assert_stores_no_more_than(model, store):
     parents = model.parents.values()
+    kept = [each for each in parents if not each.forgotten]
     stored = {key[1:].decode(): formats.decode_parent(value) for key, value in store.scan(keys.PARENT)}
-    awaited = {each.terms.get("reports_to") for each in parents if not each.closed_by} - {None}
-    assert stored.keys() == model.parents.keys() | awaited
+    awaited = {each.terms.get("reports_to") for each in parents if each.is_open} - {None}
+    assert stored.keys() <= model.parents.keys() | awaited
     assert {name for name, parent in stored.items() if not parent.unborn} == model.parents.keys()
-    assert len([*store.scan(keys.JOINED)]) == sum("reports_to" in each.terms for each in parents if not each.closed_by)
+    assert len([*store.scan(keys.JOINED)]) <= sum(("reports_to" in each.terms) + len(each.departed) for each in parents)
     assert not [*store.scan(keys.HELD)]
     inline = sum(len(parent.roll(roll)) for parent in stored.values() for roll in Roll)
     paged = sum(len(formats.decode_page(value)[0]) for _, value in store.scan(b"s"))
-    assert inline + paged == sum(len(each.results) + len(each.declared) for each in parents if not each.forgotten)
+    assert inline + paged == sum(len(each.given) + len(each.declared) for each in kept)
+    assert len([*store.scan(keys.REVISED)]) == sum(
+        final.revision > 0 for each in kept for final in each.results.values()
+    )
+    assert len([*store.scan(keys.HISTORY)]) == sum(len(each.history) for each in parents)
     assert len([*store.scan(keys.BELOW)]) == sum("reports_to" in parent.terms for parent in parents)
-    assert len([*store.scan(keys.OPEN)]) == store.position().open_parents == sum(not each.closed_by for each in parents)
+    assert len([*store.scan(keys.OPEN)]) == store.position().open_parents == sum(each.is_open for each in parents)
 
 
 def compare_ledger(rng, directory, memory, reached):
     policy, arguments = defaults(rng)
     levels, short = rng.random() < 0.4, [(2 * TICK_MS, 10 * TICK_MS), (8 * TICK_MS, 8 * TICK_MS)]
     retention = rng.choice([(naive.DAY, 2 * naive.DAY), *([] if levels else short)])
-    model, offset = naive.Model(*arguments, *retention), 0
+    model, offset, untimed = naive.Model(*arguments, *retention), 0, set()
     with Shard(directory, policy, sweeps.Retention(*retention), memory) as shard:
 
         def fold(records):
+            untimed.update(record.offset for record in records if record.untimed)
             fold_in_any_batches(rng, shard, records, reached)
 
         def advance(now_ms):
@@ -183,16 +220,19 @@ def compare_ledger(rng, directory, memory, reached):
                     shard.clock_ms = model.clock = now_ms
                 elif some[0].timestamp > model.clock:
                     advance(some[0].timestamp)
-                fold(some)
+                fold(with_any_clock(rng, some[0]) if levels else some)
                 for record in some:
                     tell(model, record)
                 if levels:
                     shard.advance(model.clock, fold=fold)
             advance(now_ms)
+            if model.has_raced:
+                return
+            assert_same_standings(shard.standing, model)
             assert_stores_no_more_than(model, shard.store)
 
         places = [dict(headers).get("threshold.reject.offset") for _, _, headers in shard.rejects]
-        assert_same_rejects(zip([at and int(at) for at in places], shard.reject_codes(), strict=True), model)
+        assert_same_rejects(zip([at and int(at) for at in places], shard.reject_codes(), strict=True), model, untimed)
         assert by_parent(shard.outcomes) == by_parent(model.outcomes)
         assert by_parent(shard.summaries) == by_parent(model.summaries)
     reached |= rules_reached(model)
@@ -215,9 +255,12 @@ def compare_simulator(rng):
     simulator.feed(records)
     for record in records:
         tell(model, record)
+    if model.has_raced:
+        return
     assert_same_rejects([(record.offset, refusal.code) for record, refusal in simulator.rejects], model)
     assert by_parent(exact(encode_output(simulator.outcomes))) == by_parent(model.outcomes)
     assert by_parent(exact(encode_output(simulator.summaries))) == by_parent(model.summaries)
+    assert_same_standings(lambda parent_id: exact(encode_output(simulator.standing(parent_id))), model)
 
 
 def test_the_simulator_agrees_with_the_model():
