@@ -71,7 +71,7 @@ class Upward:
         hops = max(self._hops.pop(parent_id, 0), cause.hops) + 1
         if (link := parent.link) is None:
             return
-        due_ms = timing.due_ms(parent) if parent.is_open or parent.held else None
+        due_ms = timing.due_ms(parent)  # Also once it has closed: a repair from above still passes through it.
         if link.has_told and due_ms == link.due_ms and not (link.steps or link.answers or parent.owes_roll_up):
             return
         report = Report(parent_id, link.at_ms, link.steps, due_ms, is_first=not link.has_told, answers=link.answers)

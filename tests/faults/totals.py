@@ -40,9 +40,9 @@ def audit_totals(parent_id, inputs):
             return
         least = _sum(summary.value, [each.value for each in below])
     got, most = summary.value["totals"], standing and standing["totals"]
-    if got and most and not least and any(inputs.below[child] for child in inputs.below[parent_id]):
+    if got and any(inputs.below[child] for child in inputs.below[parent_id]):
         # Until a batch joins it, a middle level passes for a batch, and its children for leaves.
-        most = most | {"expected": got["expected"]}
+        least, most = (each and each | {"expected": got["expected"]} for each in (least, most))
     if not _is_between(least, got, most, inputs.is_revised_below(parent_id)):
         yield Anomaly("wrong", "totals", parent_id, f"got {got}; the summaries below give {least}, the end {most}")
 

@@ -101,6 +101,14 @@ def test_extending_a_files_cut_off_extends_its_batches(check):
     assert (check.verdicts("file"), check.rejects) == ([PASSED], [])
 
 
+def test_an_extension_is_not_lost_to_an_outage_on_its_way_through_a_closed_level(check):
+    check.file((register(1, deadline=at(1)),), (register(1),), deadline=at(20), decide="when_complete")
+    check.play(register(1, deadline=at(5), reports_to="b0"), 2, parent="part")
+    check.fold([Record(b"file", json.dumps(amend(extend_seconds=100)).encode(), START_MS + 3000, 9, 0)])
+    check.play(60)
+    assert check.shows("part", "is_open", "deadline") == (True, at(105))
+
+
 def test_an_earlier_cut_off_holds_against_producers_that_repeat_the_old_one(check):
     batch = register(2, 50, decide="when_complete", deadline=at(50))
     check.file((batch, "a+"), deadline=at(50))

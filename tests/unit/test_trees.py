@@ -37,6 +37,15 @@ def repair(rng):
     return rng.choice(repairs) | {"below": rng.random() < 0.8}
 
 
+def overtakes(later, repair):
+    """Whether a later record below may, after a backlog, act before the repair comes down, to another effect."""
+    if not repair["below"] or later["parent_id"] == repair["parent_id"]:
+        return False
+    if "extend_seconds" in repair:
+        return "deadline" in later
+    return repair["type"] == "cancel" or "deadline" in repair
+
+
 def tree(rng):
     """Three levels, mostly with one cut-off. Each record is (time, message), and no two have the same time."""
     names = [f"{rng.choice('amz')}{number}" for number in rng.sample(range(100), 20)]
@@ -64,9 +73,7 @@ def tree(rng):
                     records.append((next(later), {"parent_id": name, **result}))
         if rng.random() < 0.3:
             at_ms, message = next(later), {"parent_id": name, **repair(rng)}
-            if message["below"] and (message["type"] == "cancel" or "deadline" in message):
-                # What ends a wait early may be overtaken, on its way down, by the later records of the levels below.
-                records[first:] = [each for each in records[first:] if each[0] < at_ms or each[1]["parent_id"] == name]
+            records[first:] = [each for each in records[first:] if each[0] < at_ms or not overtakes(each[1], message)]
             records.append((at_ms, message))
         if rng.random() < 0.15:
             extension = {"type": "register", "deadline": naive.instant(CUT_OFF_MS + 200)}
