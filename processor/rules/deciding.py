@@ -36,7 +36,7 @@ class Decider:
                 self._decide(parent, decision, record)
                 self._sink.outcome(reports.outcome(parent_id, parent, self._shelves))
         elif parent.is_open:
-            if (below := parent.below) is None or below.sums.open <= 0 or parent.leaves_below_open:
+            if (below := parent.below) is None or below.is_closed or parent.leaves_below_open:
                 if below is not None and parent.count == "leaves":  # Its time is that of the last change, in any order.
                     _close(parent, "complete", record)
                     at_ms = max(below.latest_ms, parent.closed_at, record.timestamp)

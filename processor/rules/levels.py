@@ -41,7 +41,12 @@ class Levels:
         joined.share, joined.unanswered = share, 0 if report.is_first else max(0, joined.unanswered - report.answers)
         due_ms = timing.AT_ONCE_MS if joined.unanswered and report.due_ms is not None else report.due_ms
         timing.set_due(self._shelves.due, parent_id, below, child, joined, due_ms)
+        for index, (at_ms, step) in enumerate(report.steps):
+            joined.latest_ms = max(joined.latest_ms, at_ms)
+            if at_ms and step.parents > step.open:  # Its last counts must not come before the steps that they add to.
+                report.steps[index] = joined.latest_ms, step
         if share.parents != before.parents:
+            below.heard += share.parents - before.parents
             _count_as(below, joined, self._corrections.status_of(parent_id, parent, child) if share.parents else None)
         below.joined += (known is None) - report.is_last
         if report.is_last:

@@ -63,6 +63,12 @@ class Below(Struct, array_like=True, gc=False):
     latest_ms: int = 0  # The time of the latest change among them.
     successes: int = 0  # Children that are such parents, by what they are counted as.
     failures: int = 0
+    heard: int = 0  # What `sums.parents` will be once no change is held.
+
+    @property
+    def is_closed(self) -> bool:
+        """Every parent below has its summary, and the sums have its last counts."""
+        return self.sums.open <= 0 and self.sums.parents >= self.heard
 
 
 class Passing(Struct, array_like=True, gc=False):

@@ -27,6 +27,7 @@ class Joined(Struct, array_like=True, gc=False):
     due_ms: int | None = None
     counted_as: Status | None = None
     unanswered: int = 0  # Orders for an earlier deadline. Meanwhile it counts as due at once.
+    latest_ms: int = 0  # The time of its latest step.
 
 
 class Revised(Struct, array_like=True, gc=False):

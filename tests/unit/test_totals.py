@@ -133,6 +133,21 @@ def test_leaves_are_judged_as_they_were_at_the_last_summary_below(check, correct
     assert (check.verdicts("file"), check.shows("file", "current")) == ([verdict], PASSED)
 
 
+@pytest.mark.parametrize("other_ms", [100, 296, 400])
+def test_a_batch_whose_records_came_out_of_order_counts_whole(check, other_ms):
+    for parent, message, at_ms in [
+        (b"b0", register(2, reports_to="file"), 297),
+        (b"b0", result("a+"), 92),
+        (b"b0", result("b+"), 208),
+        (b"b1", result("a+", expected=1, reports_to="file"), other_ms),
+        (b"file", register(2, count="leaves"), 0),
+    ]:
+        check.fold([Record(parent, json.dumps(message).encode(), START_MS + at_ms, at_ms, 0)])
+        check.deliver()
+    check.play(60)
+    assert (check.verdicts("file"), check.summary("file")["totals"]) == ([PASSED], totals(3, 3, 0, 0))
+
+
 def test_count_is_fixed_with_expected(check):
     check.play(register(2), register(count="leaves"))
     assert (check.shows("p", "count"), check.reject_codes()) == ("children", ["conflicting_registration"])
