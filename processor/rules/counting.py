@@ -8,7 +8,7 @@ from processor.messages.inputs import Entry, Id, Lists, Reason, ResolveRemaining
 from processor.messages.refusals import Code, Refusal, shown
 from processor.messages.statuses import FAILURE, PENDING, SUCCESS, Status
 from processor.rules import rolls
-from processor.rules.parent import Parent
+from processor.rules.parent import PACKED_CHILDREN, SEPARATOR, Parent
 from processor.rules.terms import too_late
 
 Count = Callable[[Parent, Id, Status, Reason, int], bool | Code]
@@ -35,7 +35,10 @@ def count(parent: Parent, child: Id, status: Status, reason: Reason, at_ms: int)
     ) and (admitted := _admit(parent, child, status, at_ms)) is not True:
         return admitted
     if status is SUCCESS:
-        parent.successes[child] = None
+        if parent.packed and parent.succeeded < PACKED_CHILDREN and SEPARATOR not in child and not parent.successes:
+            parent.packed += child + SEPARATOR  # While it is in the processor's cache.
+        else:
+            parent.successes[child] = None
         parent.succeeded += 1
     elif status is FAILURE:
         parent.failures[child] = kept_reason(reason)

@@ -16,7 +16,8 @@ from processor.messages.statuses import Status
 
 Children = dict[str, str | None]  # IDs in the order they came; a failure has its reason.
 
-_SEPARATOR = "\0"
+PACKED_CHILDREN = 32
+SEPARATOR = "\0"
 
 
 class Roll(IntEnum):
@@ -151,14 +152,14 @@ class Parent(Struct, array_like=True, omit_defaults=True, gc=False):
 
     def pack(self) -> None:
         """Move the successes to `packed`. A child found in that text is only a candidate: `unpack` decides."""
-        text = _SEPARATOR.join(self.successes)
-        if text.count(_SEPARATOR) == len(self.successes) - 1:
-            self.packed += text + _SEPARATOR
+        text = SEPARATOR.join(self.successes)
+        if text.count(SEPARATOR) == len(self.successes) - 1:
+            self.packed += text + SEPARATOR
             self.successes.clear()
 
     def unpack(self) -> None:
         if self.packed:
-            self.successes = dict.fromkeys(self.packed.split(_SEPARATOR)[:-1]) | self.successes
+            self.successes = dict.fromkeys(self.packed.split(SEPARATOR)[:-1]) | self.successes
             self.packed = ""
 
     def roll(self, roll: Roll) -> Children:

@@ -33,7 +33,7 @@ from processor.state.position import Position
 from processor.state.shelves import Overlay, stored_shelves
 from processor.state.store import Changes, Store
 
-_PARENT_BYTES = 700
+_PARENT_BYTES = 900
 _CHILD_BYTES = 130
 _DECODED_PER_ENCODED_BYTE = 3
 
@@ -286,7 +286,7 @@ class Ledger:
                 or (parent.failed and archive.reason_characters(parent.failures) > archive.INLINE_REASON_CHARACTERS)
             ):
                 self.archive.cut(parent_id, parent, changes)
-            elif parent.closed_by is None:
+            elif parent.successes and parent.closed_by is None:
                 parent.pack()
             if parent.metadata and len(parent.metadata) > archive.INLINE_METADATA_BYTES:
                 changes[keys.metadata(parent_id)], parent.metadata = parent.metadata, b""

@@ -1,19 +1,18 @@
 """One fetch on its way from a leader's intake through the agent, a slice at a time."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from processor.kafka.batches import Fetched, Slice
 from processor.messages.records import Incoming
-from processor.state.archive import budget
 from processor.state.batches import Batch
-from processor.state.missing import Spent
 from processor.worker.shared import Shared
 from processor.worker.work import Work
 
-TURN_SECONDS = 0.05  # Of CPU time. A probe waits for a few turns.
+TURN_SECONDS = 0.05  # A probe waits for a few turns.
 
 
 class Gate:
@@ -64,7 +63,7 @@ class Reader(ABC):
 
 class Delivery:
     turn_over: asyncio.Future[None]
-    _spent: Spent
+    _turn_ends_at: float
 
     def __init__(self, reader: Reader, fetched: Fetched, gate: Gate) -> None:
         self._reader = reader
@@ -82,7 +81,7 @@ class Delivery:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """The agent's work on it. An error goes to the leader alone, which then trusts nothing in memory."""
-        self._spent = budget(TURN_SECONDS)
+        self._turn_ends_at = time.monotonic() + TURN_SECONDS
         try:
             yield
         except Exception as error:
@@ -93,7 +92,7 @@ class Delivery:
 
     def next_slice(self) -> Slice | None:
         """None at the end, once the turn's time is spent, and while the leader cannot take more."""
-        if self.turn_over.done() or self._spent() or not self._reader.work.has_room():
+        if self.turn_over.done() or time.monotonic() > self._turn_ends_at or not self._reader.work.has_room():
             return None
         return part if (part := self.waiting()) and self._gate.admits(part) else None
 
