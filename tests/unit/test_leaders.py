@@ -1,6 +1,8 @@
 """A leader commits once, steps down cleanly, and takes routed records in their turn. No broker."""
 
 import asyncio
+import itertools
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -58,7 +60,10 @@ async def test_a_fetch_that_outlasts_a_turn_goes_on_in_the_next(kafka, tmp_path,
 
     turns = []
     monkeypatch.setattr(delivery.Reader, "slices", singly)
-    monkeypatch.setattr(delivery, "budget", lambda _: turns.append(1) or iter([False, True]).__next__)
+    clock = itertools.count(step=0.6 * delivery.TURN_SECONDS)  # A turn has time for one slice.
+    monkeypatch.setattr(delivery, "time", SimpleNamespace(monotonic=clock.__next__))
+    turn = delivery.Delivery.turn
+    monkeypatch.setattr(delivery.Delivery, "turn", lambda self: turns.append(1) or turn(self))
     kafka.send(0, *(result(P, child, expected=3) for child in "abc"))
     async with worker(kafka, tmp_path, {0}) as shards:
         await drained(kafka, shards)
