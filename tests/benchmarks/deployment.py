@@ -86,7 +86,7 @@ class Deployment:
         data_dir = self.directory / "state" / (disk or str(len(self.processes)))
         data_dir.mkdir(parents=True, exist_ok=True)
         env = self.environment(data_dir=data_dir, http_port=self._port)
-        env["ROCKSDB_SHAREDLIB_DIR"] = str(self.directory)  # where Kafka Streams unpacks its native library
+        env["ROCKSDB_SHAREDLIB_DIR"] = str(data_dir)  # Kafka Streams unpacks its library there; two would collide
         self.processes.append(self._spawn(env))
         self._ports[self.processes[-1].pid] = self._port
 
