@@ -7,7 +7,7 @@ from tests.benchmarks.contenders import RELEASED, WORKER
 from tests.benchmarks.workloads import SHAPES
 
 ROUNDS = 3
-# Some four seconds each.
+# A few seconds each.
 RESULTS = {"files": 1_000_000, "small": 250_000, "huge": 1_000_000, "scattered": 400_000}
 STANDBY_SHAPES = ("files", "small")
 _WARM_UP_RESULTS = 20_000
