@@ -57,6 +57,7 @@ class Leader:
         self._updates: Updates | None = None
         self._horizon_ms = 0
         self._finishing = False
+        self._restored_until: int | None = None  # The changelog offset at which its first write belongs.
 
     @property
     def is_serving(self) -> bool:
@@ -88,7 +89,7 @@ class Leader:
         self._producer = await persist(f"take over {self.input}", self._fence)
         started = time.monotonic()
         position, extent = await self._replica.catch_up()
-        is_new = position is None
+        is_new, self._restored_until = position is None, extent.end
         position = position or await self._first_position(extent)
         await self._check_topics(position)
         if extent.start > position.whole_from:
@@ -209,6 +210,10 @@ class Leader:
         offset = (await self._producer.send(records))[changelog]
         if offset - changes + 1 < self._replica.offset:
             raise Setback(f"{changelog} has gone back in time", "ChangelogChanged")
+        # A broker that has just returned may name too early an end. The restore would then lack the last commits.
+        if self._restored_until not in (None, offset - changes + 1):
+            raise Setback(f"{changelog} goes on past the end that the restore was given", "ChangelogChanged")
+        self._restored_until = None
         await self._producer.commit()
         return offset
 

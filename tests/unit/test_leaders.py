@@ -166,3 +166,28 @@ async def test_a_lost_forward_with_no_timestamp_is_read_again(kafka, tmp_path):
         await until(lambda: shards.failure.done() or kafka.outcomes())
         await drained(kafka, shards)
     assert verdicts(kafka.outcomes()) == PASSED
+
+
+async def test_a_restore_that_is_given_too_early_an_end_repeats_no_outcome(kafka, tmp_path, monkeypatch):
+    changelog, ends = Partition(NAMES.changelog_topic, 0), kafka.ends
+    async with worker(kafka, tmp_path / "first", {0}) as shards:
+        kafka.send(0, result(P, "a", expected=2))
+        await drained(kafka, shards)
+        stale = [len(kafka.logs[changelog])]
+        kafka.send(0, result(P, "b"))
+        await drained(kafka, shards)
+    kafka.offsets.clear()  # The group has not heard of the last commit.
+    kafka.readable[changelog] = stale[0]
+
+    async def stale_once(partitions):
+        if changelog not in partitions:
+            return await ends(partitions)
+        if stale:
+            return {changelog: stale.pop()}
+        kafka.readable.clear()
+        return await ends(partitions)
+
+    monkeypatch.setattr(kafka, "ends", stale_once)
+    async with worker(kafka, tmp_path / "second", {0}) as shards:
+        await drained(kafka, shards)
+    assert verdicts(kafka.outcomes()) == PASSED
