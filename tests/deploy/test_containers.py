@@ -69,7 +69,7 @@ def test_two_workers_decide_parents_and_answer_for_each_other(network, broker, d
 
     def look_up(host, *options):
         urls = [f"http://{host.address}:6066/v1/parents/{parent}" for parent in parents]
-        return broker.run(curl, "--silent", "--fail", *options, *urls).stdout.count("THRESHOLD_PASSED")
+        return broker.run(curl, "--silent", "--fail", *options, *urls).stdout.count('"outcome":"THRESHOLD_PASSED"')
 
     def each_answers_for_all():
         return all(look_up(host, "--oauth2-bearer", TOKEN) == len(parents) for host in hosts)
