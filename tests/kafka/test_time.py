@@ -121,7 +121,8 @@ def test_a_straggler_is_late_once_the_children_are_forgotten_and_then_no_key_rem
     deployment.send(result("p", "a", "failure", expected=2), result("p", "b", "failure"))
     deployment.send(*(result("large", child, expected=500, reports_to="p2") for child in range(500)), register("p2", 1))
     deployment.summaries(3)
-    wait_until(lambda: {key[:1] for key in live_keys(deployment)} == {b"!", b"p", b"b", b"f"}, "the first stage")
+    kept = {b"!", b"p", b"b", b"f", b"j"}
+    wait_until(lambda: {key[:1] for key in live_keys(deployment)} == kept, "the first stage")
     deployment.send(result("p", "b", "failure"))
     assert [reject["code"] for reject in deployment.rejects(1)] == ["late"]
 
