@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.faults.proxy import Proxy
-from tests.faults.switchboard import HOST
 from tests.support import wait_until
 from tests.support.relay import Relay
+from tests.support.switchboard import HOST
 
 LAUNCHER = Path(__file__).with_name("launcher.py")
 

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import closing, suppress
 from enum import StrEnum
 
-from tests.faults.switchboard import HOST, Switchboard
+from tests.support.switchboard import HOST, Switchboard
 
 PRODUCE, FETCH, METADATA, FIND_COORDINATOR, HEARTBEAT, LEAVE_GROUP = 0, 1, 3, 10, 12, 13
 ADD_PARTITIONS, END_TRANSACTION = 24, 26

@@ -1,4 +1,4 @@
-"""The proxy's connections: a loop on a thread of its own, and ports that can be left and taken again."""
+"""A TCP proxy's connections: a loop on a thread of its own, and ports that can be left and taken again."""
 
 import asyncio
 import socket
@@ -15,6 +15,7 @@ class Switchboard:
     """Passes connections on to other ports. Its public methods are for other threads."""
 
     def __init__(self):
+        self.accepted = 0
         self._connections = set()
         self._servers = []
         self._reserved = []
@@ -63,6 +64,7 @@ class Switchboard:
             with suppress(OSError, asyncio.CancelledError):
                 from_server, to_server = await asyncio.open_connection(HOST, port)
                 writers.append(to_server)
+                self.accepted += 1
                 pumps += map(asyncio.create_task, self._pumps(port, from_client, to_server, from_server, to_client))
                 await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -74,4 +76,11 @@ class Switchboard:
 
     def _pumps(self, port, from_client, to_server, from_server, to_client):
         """The two coroutines that carry one connection. It ends with the first of them."""
-        raise NotImplementedError
+        return _copy(from_client, to_server), _copy(from_server, to_client)
+
+
+async def _copy(reader, writer):
+    with suppress(OSError):
+        while data := await reader.read(65536):
+            writer.write(data)
+            await writer.drain()
