@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing, suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,15 +13,17 @@ import click
 
 from processor.cli import terminal
 from processor.cli.asking import Worker
-from processor.cli.preview import kind_of
-from processor.cli.session import NoAnswer
+from processor.cli.options import NoAnswer
+from processor.cli.preview import kind_of, moved_instant
 from processor.client import Client, ClientError, Reject
 from processor.client.reading import Batches
+from processor.clock import now_ms
+from processor.kafka.tasks import stop_all
 from processor.messages.encoding import decode_outcome, decode_summary, encode_input, encode_output
 from processor.messages.inputs import Amend, Cancel, Repair, ResolveRemaining
 from processor.messages.outputs import Outcome, Repaired, Standing, Summary
 from processor.messages.records import Record
-from processor.messages.times import in_range, rfc3339, to_ms
+from processor.messages.times import rfc3339
 
 _LOOK_SECONDS = 0.2
 _SUMMARY_FIRST_SECONDS = 2  # A summary that is not held back comes with the outcome, and says more.
@@ -50,7 +52,7 @@ class Delivery:
         self._before = before
 
     async def send(self) -> None:
-        self._sent_ms, self._sent_at = time.time_ns() // 1_000_000, time.monotonic()
+        self._sent_ms, self._sent_at = now_ms(), time.monotonic()
         await self._client.send_encoded([self._parent], [self._value])
         await self._client.flush()
 
@@ -149,9 +151,7 @@ async def _first(witnesses: list[Coroutine[Any, Any, Answer | None]], seconds: f
                 return answer
         raise TimeoutError
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await stop_all(tasks)
 
 
 def _amended(amend: Amend, before: Standing, parent: Standing) -> Answer | None:
@@ -178,17 +178,13 @@ def _shows(parent: Standing, amend: Amend, new: list[Repaired]) -> bool:
     """Someone else may have sent the same revision, and the reject of ours may come after this look-up."""
     if amend.extend_seconds is not None:
         moves = [each.changes["deadline"] for each in new if "deadline" in each.changes]
-        extension = timedelta(seconds=amend.extend_seconds)
-        if not any(old and _instant(old, extension) == moved for old, moved in moves):
+        extend_ms = timedelta(seconds=amend.extend_seconds) // timedelta(milliseconds=1)
+        if not any(old and moved_instant(old, extend_ms) == moved for old, moved in moves):
             return False
     pairs = (
         (amend.expected, parent.expected),
         (amend.threshold_percentage, parent.threshold_percentage),
         (None if parent.required is None else amend.min_successes, parent.required),
-        (amend.deadline and _instant(amend.deadline), parent.deadline),
+        (amend.deadline and moved_instant(amend.deadline), parent.deadline),
     )
     return all(asked is None or asked == shown for asked, shown in pairs)
-
-
-def _instant(text: str, later: timedelta = timedelta()) -> str:
-    return rfc3339(in_range(to_ms(datetime.fromisoformat(text)) + later // timedelta(milliseconds=1)))

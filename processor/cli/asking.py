@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 import click
 import msgspec
 
-from processor.cli.options import Command, Mistake, with_settings
+from processor.cli.options import Command, Mistake, NoAnswer, with_settings
 from processor.cli.terminal import plain
 from processor.messages import lookups
 from processor.messages.lookups import Child, ChildrenPage, ParentsPage, Problem, Row
@@ -24,10 +24,6 @@ _BLOCK_BYTES = 256 * 1024
 
 WORKER_SETTINGS = ("http_host", "http_port", "http_token_file")
 url_option = click.option("--url", help="Any worker.  [default: from --http-host and --http-port]")
-
-
-class NoAnswer(click.ClickException):
-    exit_code = 3
 
 
 class NotFound(click.ClickException):

@@ -34,6 +34,10 @@ class Mistake(click.ClickException):
     exit_code = 2
 
 
+class NoAnswer(click.ClickException):
+    exit_code = 3
+
+
 def seconds(_: click.Context, __: click.Parameter, value: str | None) -> int | None:
     if value is None:
         return None

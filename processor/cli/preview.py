@@ -15,8 +15,8 @@ from processor.cli.terminal import changes_line, counted, known, plain, tally
 from processor.messages.encoding import encode_input
 from processor.messages.inputs import Amend, Cancel, Repair, ResolveRemaining
 from processor.messages.lookups import MOST_PER_PAGE, Row
-from processor.messages.outputs import FAILED, IN_PROGRESS, Standing, Totals
-from processor.messages.times import in_range, rfc3339, to_ms
+from processor.messages.outputs import FAILED, IN_PROGRESS, Outcome, Standing, Totals
+from processor.messages.times import rfc3339, to_ms
 from processor.rules import Simulator
 
 SHOWN = 20
@@ -49,6 +49,15 @@ class Preview(Struct):
 
 def kind_of(repair: Repair) -> str:
     return str(repair.__struct_config__.tag)
+
+
+def differences(before: Outcome, after: Outcome, names: tuple[str, ...]) -> Changes:
+    pairs = {name: (getattr(before, name), getattr(after, name)) for name in names}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def moved_instant(instant: str, by_ms: int = 0) -> str:
+    return rfc3339(_ms(instant) + by_ms)
 
 
 def preview(worker: Worker, parent: Standing | None, repair: Repair) -> Preview:
@@ -99,8 +108,7 @@ def _try_out(made: Preview, parent: Standing | None, repair: Repair) -> None:
     names = _COUNTS + (_THRESHOLD if _shows_threshold(before, repair) else ())
     if type(repair) is Cancel:
         names = ("closed_by", "outcome")
-    pairs = {name: (getattr(before, name), getattr(after, name)) for name in names}
-    made.changes = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    made.changes = differences(before, after, names)
     if type(repair) is Amend and before.count == "leaves":
         asked = {"threshold_percentage": repair.threshold_percentage, "required": repair.min_successes}
         made.changes |= {name: (getattr(before, name), value) for name, value in asked.items() if value is not None}
@@ -134,7 +142,7 @@ def _cancelled(parent: Row | Standing) -> Changes:
 def _moved(parent: Row, by_ms: int) -> Changes | None:
     if not parent.is_open or parent.deadline is None:
         return None
-    return {"deadline": (parent.deadline, rfc3339(in_range(_ms(parent.deadline) + by_ms)))}
+    return {"deadline": (parent.deadline, moved_instant(parent.deadline, by_ms))}
 
 
 def _ms(instant: str) -> int:

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from processor.cli import terminal
 from processor.cli.answers import Answer, Delivery
-from processor.cli.asking import WORKER_SETTINGS, NoAnswer, NotFound, Worker, url_option
-from processor.cli.options import CONNECTION, Command, Mistake, seconds, with_settings
-from processor.cli.preview import kind_of, preview, print_preview
+from processor.cli.asking import WORKER_SETTINGS, NotFound, Worker, url_option
+from processor.cli.options import CONNECTION, Command, Mistake, NoAnswer, seconds, with_settings
+from processor.cli.preview import differences, kind_of, preview, print_preview
 from processor.cli.session import parent_id, run_client
 from processor.client import Client, repairs
 from processor.client.packing import checked
@@ -202,8 +202,7 @@ def _print(answer: Answer, amended: Standing | None, as_json: bool) -> None:
         click.echo(answer.value)
     elif amended is not None:
         names = ("revision", "expected", "threshold_percentage", "required", "deadline", "outcome", "closed_by")
-        pairs = {name: (getattr(amended, name), getattr(parent, name)) for name in names}
-        changes = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+        changes = differences(amended, parent, names)
         click.echo(f"{terminal.plain(parent.parent_id)}: {terminal.changes_line(changes)}")
     else:
         click.echo(terminal.outcome_line(parent))

@@ -3,7 +3,6 @@
 import gc
 import heapq
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterable
 
@@ -13,6 +12,7 @@ from rich.console import Console
 from processor.cli import terminal
 from processor.cli.files import InputFile, with_file
 from processor.cli.options import RULES, Mistake, with_settings
+from processor.clock import now_ms
 from processor.files import Batch, instant_ms
 from processor.messages.encoding import encode_output
 from processor.messages.outputs import FAILED, PASSED, PASSED_WITH_ERRORS, Outcome, Summary
@@ -62,7 +62,7 @@ def replay(file: InputFile, settings: Settings, as_json: bool, until: str | None
 
 def _instant(option: str, text: str, file: InputFile) -> int:
     try:
-        return time.time_ns() // 1_000_000 if text == "now" else instant_ms(option, file.options, text)
+        return now_ms() if text == "now" else instant_ms(option, file.options, text)
     except Refusal as refusal:
         raise Mistake(refusal.message) from None
 

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import sys
-import time
 from contextlib import suppress
 from itertools import compress
 
@@ -14,6 +13,7 @@ from processor.cli.files import InputFile, with_file
 from processor.cli.options import CONNECTION, Mistake, with_settings
 from processor.cli.session import run_client
 from processor.client import Client
+from processor.clock import now_ms
 from processor.files import Batch
 from processor.messages.refusals import Refusal
 from processor.messages.times import rfc3339
@@ -80,12 +80,12 @@ def _without_refused(batch: Batch, refusals: terminal.Refusals) -> Batch:
 
 
 def _check_times(batch: Batch) -> None:
-    now_ms = time.time_ns() // 1_000_000
-    allowed = range(now_ms - _MOST_BEHIND_MS, now_ms + _MOST_AHEAD_MS)
+    now = now_ms()
+    allowed = range(now - _MOST_BEHIND_MS, now + _MOST_AHEAD_MS)
     if min(batch.timestamps) in allowed and max(batch.timestamps) in allowed:
         return
     line, at_ms = next(pair for pair in zip(batch.lines, batch.timestamps, strict=True) if pair[1] not in allowed)
-    why = "over an hour ahead, so Kafka may refuse it" if at_ms > now_ms else "over a day old, so Kafka may delete it"
+    why = "over an hour ahead, so Kafka may refuse it" if at_ms > now else "over a day old, so Kafka may delete it"
     raise Mistake(f"line {line}: timestamp {rfc3339(at_ms)} is {why}; send with --ignore-timestamps")
 
 

@@ -18,10 +18,6 @@ _Result = TypeVar("_Result")
 _INTERRUPTED = 130
 
 
-class NoAnswer(click.ClickException):
-    exit_code = 3
-
-
 class _LastError(logging.Handler):
     """aiokafka logs why it could not connect, such as a certificate or a password, and raises without saying."""
 

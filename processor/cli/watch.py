@@ -9,8 +9,8 @@ import click
 import msgspec
 
 from processor.cli import terminal
-from processor.cli.options import CONNECTION, Mistake, with_settings
-from processor.cli.session import NoAnswer, parent_id, run_client
+from processor.cli.options import CONNECTION, Mistake, NoAnswer, with_settings
+from processor.cli.session import parent_id, run_client
 from processor.client import Client, ClientError, Outcome, Reject
 from processor.messages.encoding import decode_outcome, decode_summary
 from processor.messages.outputs import FAILED

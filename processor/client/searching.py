@@ -39,10 +39,8 @@ async def search(cluster: Cluster, topic: str, keys: Collection[bytes]) -> Async
 
 
 async def _stored(fetcher: Fetcher, topic: str) -> list[range]:
-    await fetcher.track([topic])
-    partitions = [Partition(topic, number) for number in range(fetcher.known_partitions(topic))]
-    starts, ends = await fetcher.starts(partitions), await fetcher.ends(partitions)
-    return [range(starts[partition], ends[partition]) for partition in partitions]
+    await fetcher.describe([topic])
+    return await fetcher.stored([Partition(topic, number) for number in range(fetcher.known_partitions(topic))])
 
 
 async def _read(

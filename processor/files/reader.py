@@ -2,10 +2,10 @@
 
 import io
 import re
-import time
 from collections.abc import Callable, Iterator
 from itertools import chain
 
+from processor.clock import now_ms
 from processor.files import jsonl, text, values
 from processor.files.batch import Batch, FileError, Lines, ReadOptions
 from processor.files.header import header_in
@@ -36,7 +36,7 @@ def read(
     for lines in _lines(text.blocks(stream, options.encoding), options, warn):
         if not lines.numbers:
             continue
-        before_ms = time.time_ns() // 1_000_000 if last_ms is None else last_ms
+        before_ms = now_ms() if last_ms is None else last_ms
         timestamps = [before_ms] * len(lines.numbers)
         if lines.stamps and not options.ignore_timestamps:
             stated = values.timestamps(lines.stamps, options, lines.refusals)

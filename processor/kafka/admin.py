@@ -7,7 +7,7 @@ from aiokafka import errors
 from aiokafka.protocol.admin import CreatePartitionsRequest, CreateTopicsRequest, DescribeConfigsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 
-from processor.kafka.cluster import GROUP, REQUEST_TIMEOUT_MS, Cluster, Partition, by_topic
+from processor.kafka.cluster import GROUP, REQUEST_TIMEOUT_MS, Cluster, Partition, by_topic, numbers_by_topic
 from processor.kafka.errors import Fatal, Setback
 from processor.kafka.membership import Membership
 
@@ -68,7 +68,7 @@ async def check_writable(cluster: Cluster) -> None:
 
 async def group_offsets(cluster: Cluster, group: str, partitions: Iterable[Partition]) -> dict[Partition, GroupOffset]:
     """Those of the partitions that the group has an offset for."""
-    topics = [(topic, [number for (number,) in rows]) for topic, rows in by_topic((each, ()) for each in partitions)]
+    topics = numbers_by_topic(partitions)
     answer = await cluster.send(await cluster.coordinator(GROUP, group), OffsetFetchRequest(group, topics))
     cluster.check(answer.error_code, f"group {group}")
     offsets = {}

@@ -13,7 +13,7 @@ from processor.connection import connection_options
 from processor.kafka.errors import Setback, Unanswered
 from processor.kafka.link import Address, Link
 from processor.kafka.protocol import NextEpochRequest, OffsetForLeaderEpochRequest
-from processor.kafka.tasks import Stall
+from processor.kafka.tasks import Stall, abandon
 from processor.settings import Settings
 
 CONTROL = "control"
@@ -81,8 +81,7 @@ class Brokers:
         finally:
             self._suspects.update(asked.values())
             for task in asked:
-                if not task.cancel() and not task.cancelled():
-                    task.exception()  # Seen, so that asyncio does not report it.
+                abandon(task)
 
     def update(self, addresses: dict[int, Address]) -> None:
         """Stop waiting for the brokers that the cluster has given up."""

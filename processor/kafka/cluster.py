@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from processor.kafka.brokers import CONTROL, Brokers, silence
 from processor.kafka.errors import Fatal, Recreated, Setback, refusal
 from processor.kafka.link import Address
 from processor.kafka.protocol import NO_EPOCH, MetadataRequest
-from processor.kafka.tasks import persist, wait_for
+from processor.kafka.tasks import persist, stop_all, wait_for
 from processor.settings import Settings
 
 REQUEST_TIMEOUT_MS = 15_000
@@ -55,6 +55,10 @@ def by_topic(rows: Iterable[tuple[Partition, tuple[Any, ...]]]) -> list[tuple[st
     return list(topics.items())
 
 
+def numbers_by_topic(partitions: Iterable[Partition]) -> list[tuple[str, list[int]]]:
+    return [(topic, [number for (number,) in rows]) for topic, rows in by_topic((each, ()) for each in partitions)]
+
+
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.brokers = Brokers(settings)
@@ -75,9 +79,7 @@ class Cluster:
         self._upkeep[1:] = self._upkeep[1:] or [asyncio.create_task(self._refresh())]
 
     async def close(self) -> None:
-        for task in self._upkeep:
-            task.cancel()
-        await asyncio.gather(*self._upkeep, return_exceptions=True)
+        await stop_all(self._upkeep)
         self.brokers.close()
 
     def close_lane(self, lane: Hashable) -> None:
@@ -132,7 +134,7 @@ class Cluster:
             raise refusal(code, subject)
 
     async def describe(self, topics: Iterable[str], node: int | None = None) -> dict[str, TopicView]:
-        """Fresh from a broker."""
+        """Fresh from a broker. Their leaders are kept known from then on."""
         answer = (await self.send(node, MetadataRequest(list(topics)))).to_object()
         if brokers := {each["node_id"]: Address(each["host"], each["port"]) for each in answer["brokers"]}:
             self.brokers.update(brokers)
@@ -141,9 +143,10 @@ class Cluster:
         self.topics |= views
         return views
 
-    async def track(self, topics: Iterable[str]) -> None:
-        """Keep these topics' leaders known."""
-        await self.describe(topics)
+    async def confirm_topic(self, topic: str, topic_id: str | None, node: int) -> str | None:
+        """Its ID, fresh from this broker. Raises Recreated if that is not the one given."""
+        await self.describe([topic], node)
+        return self.topic(topic, topic_id).id
 
     async def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
         """Fresh from a broker; 0 for a topic that does not exist."""
@@ -191,6 +194,11 @@ class Cluster:
     async def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The true ends, past any open transaction."""
         return await self._offsets(partitions, _LATEST)
+
+    async def stored(self, partitions: Collection[Partition]) -> list[range]:
+        """From start to true end, for each."""
+        starts, ends = await self.starts(partitions), await self.ends(partitions)
+        return [range(starts[partition], ends[partition]) for partition in partitions]
 
     async def _offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
         leaders = defaultdict(list)

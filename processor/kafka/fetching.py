@@ -12,7 +12,7 @@ from processor.kafka.batches import Fetched
 from processor.kafka.cluster import Cluster, Leadership, Partition
 from processor.kafka.errors import LostTail, OutOfRange, Setback
 from processor.kafka.protocol import FETCH_BY_ID, NO_EPOCH, FetchRequest, OffsetForLeaderEpochRequest
-from processor.kafka.tasks import persist
+from processor.kafka.tasks import abandon, persist
 
 _POLL_MS = 5000
 
@@ -42,8 +42,7 @@ async def follow(
             coming = start()
             yield fetched
     finally:
-        if not coming.cancel() and not coming.cancelled():
-            coming.exception()  # Seen, so that asyncio does not report it.
+        abandon(coming)
         cluster.close_lane(reader)
 
 
@@ -95,8 +94,7 @@ class _Reader:
 
     async def _check_topic(self, leader: Leadership) -> None:
         """For an answer that went by the topic's name: its broker must still know the same topic afterwards."""
-        await self._cluster.describe([self._partition.topic], leader.node)
-        found = self._cluster.topic(self._partition.topic, self._topic_id).id
+        found = await self._cluster.confirm_topic(self._partition.topic, self._topic_id, leader.node)
         self._topic_id = self._topic_id or found
 
     async def _check_log(self, leader: Leadership) -> None:

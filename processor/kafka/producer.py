@@ -23,12 +23,13 @@ from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
+from processor.clock import now_ms
 from processor.kafka import admin
-from processor.kafka.cluster import REQUEST_TIMEOUT_MS, TRANSACTION, Cluster, Partition, by_topic
+from processor.kafka.cluster import REQUEST_TIMEOUT_MS, TRANSACTION, Cluster, Partition, by_topic, numbers_by_topic
 from processor.kafka.errors import Setback, Unanswered
 from processor.kafka.link import throttled_ms
 from processor.kafka.protocol import NextEpochRequest
-from processor.kafka.tasks import Stall, T, now_ms, persist
+from processor.kafka.tasks import Stall, T, persist
 from processor.messages import limits
 from processor.messages.records import Headers
 
@@ -99,8 +100,7 @@ class Producer:
         counts = {partition: sum(batch.records for batch in unsent.get(partition, ())) for partition in self._own}
         if (seconds := self._cluster.brokers.muted_seconds(self._lane)) > 0:
             await asyncio.sleep(seconds)  # Outside the transaction, which would hold readers up and might time out.
-        topics = [(topic, [number for (number,) in rows]) for topic, rows in by_topic((p, ()) for p in records)]
-        await self._tell(AddPartitionsToTxnRequest(*self._identity, topics))
+        await self._tell(AddPartitionsToTxnRequest(*self._identity, numbers_by_topic(records)))
         self._expires_at, self._throttled_ms = time.monotonic() + TRANSACTION_TIMEOUT_MS / 1000, throttled_ms["produce"]
         offsets: dict[Partition, int] = {}
         await self._retry(partial(self._write, unsent, offsets))
@@ -124,8 +124,7 @@ class Producer:
         self._sequences.clear()
 
     async def _check_topic(self, partition: Partition) -> None:
-        await self._cluster.describe([partition.topic], self._cluster.leader(partition).node)
-        self._cluster.topic(partition.topic, self._own[partition])
+        await self._cluster.confirm_topic(partition.topic, self._own[partition], self._cluster.leader(partition).node)
 
     def _batches(self, partition: Partition, records: Iterable[Outgoing]) -> Iterator[_Batch]:
         _, producer_id, epoch = self._identity

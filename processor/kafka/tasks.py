@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
@@ -23,8 +23,16 @@ retries: Counter[str] = Counter()  # By what was tried.
 stalls: set["Stall"] = set()
 
 
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
+async def stop_all(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def abandon(task: asyncio.Task[Any]) -> None:
+    """Cancel it without waiting."""
+    if not task.cancel() and not task.cancelled():
+        task.exception()  # Seen, so that asyncio does not report it.
 
 
 async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
@@ -33,9 +41,7 @@ async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await stop_all(tasks)
     for task in done:
         task.result()
 

@@ -1,10 +1,10 @@
 """The values in the changelog, in RocksDB and on the routing topic. All are MessagePack."""
 
-import time
 from collections.abc import Iterator
 
 import msgspec
 
+from processor.clock import now_ms
 from processor.messages import limits
 from processor.messages.outputs import Repaired
 from processor.messages.records import Record, fit_headers, restamped
@@ -57,7 +57,7 @@ def decode_parcel(value: bytes) -> list[Record]:
 def _upgraded(record: Record) -> Record:
     """Format 1 took any timestamp as it came, and marked only the roll-ups with errors."""
     record.rolled_up = record.with_errors or record.hops > 1 or record.offset is None
-    return restamped(record, record.partition or 0, time.time_ns() // 1_000_000)
+    return restamped(record, record.partition or 0, now_ms())
 
 
 def parcels(records: list[Record]) -> Iterator[bytes]:

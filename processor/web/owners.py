@@ -8,7 +8,7 @@ from typing import TypeVar
 import aiohttp
 import msgspec
 
-from processor.kafka.tasks import now_ms
+from processor.clock import now_ms
 from processor.messages.lookups import ChildrenQuery, ChildStatus, ParentsPage, ParentsQuery, Problem
 from processor.messages.partitioning import partition_of, partitions_of
 from processor.state import lookups

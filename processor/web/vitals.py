@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from processor.kafka.tasks import now_ms
+from processor.clock import now_ms
 from processor.state import lookups
 from processor.state.store import StoreError
 from processor.worker import Worker

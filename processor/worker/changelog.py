@@ -41,8 +41,8 @@ class Changelog:
         read = [Partition(topic, partition.number) for topic in (settings.input_topic, settings.routing_topic)]
         notes = await self._shared.group.notes(read)  # First, so that they cannot be newer.
         topic_id = await self.topic_id()
-        start, end = (await cluster.starts([partition]))[partition], (await cluster.ends([partition]))[partition]
-        return Extent(topic_id, start, end, max((note.commits for note in notes), default=0))
+        [stored] = await cluster.stored([partition])
+        return Extent(topic_id, stored.start, stored.stop, max((note.commits for note in notes), default=0))
 
     async def last_position(self, extent: Extent) -> Position | None:
         """Found from the end, with no disk. Waits for a transaction that is open."""

@@ -11,9 +11,10 @@ import time
 from collections.abc import Callable
 from itertools import count
 
+from processor.clock import now_ms
 from processor.kafka.cluster import Cluster, Partition
 from processor.kafka.errors import Setback
-from processor.kafka.tasks import now_ms, persist
+from processor.kafka.tasks import persist
 from processor.settings import Settings
 from processor.worker.group import Group, Note, note_of
 from processor.worker.topics import Topics

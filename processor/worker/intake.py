@@ -6,11 +6,12 @@ from abc import abstractmethod
 from contextlib import aclosing
 from typing import NamedTuple
 
+from processor.clock import now_ms
 from processor.kafka.batches import Fetched, Slice
 from processor.kafka.cluster import Partition
 from processor.kafka.errors import LostTail, OutOfRange, Recreated, Setback
 from processor.kafka.protocol import NO_EPOCH
-from processor.kafka.tasks import now_ms, persist, wait_for
+from processor.kafka.tasks import persist, wait_for
 from processor.messages.decoding import decode
 from processor.messages.records import Incoming, as_read
 from processor.state.batches import Batch

@@ -16,10 +16,11 @@ from itertools import repeat
 
 from msgspec.structs import replace
 
+from processor.clock import now_ms
 from processor.kafka.cluster import Partition
 from processor.kafka.errors import Fatal, Recreated, Setback
 from processor.kafka.producer import Outgoing, Producer
-from processor.kafka.tasks import now_ms, persist, race
+from processor.kafka.tasks import persist, race
 from processor.state import keys, sweeps
 from processor.state.ledger import Ledger
 from processor.state.position import Position

@@ -27,7 +27,8 @@ class Gap(NamedTuple):
 
 async def find_gap(cluster: Cluster, partition: Partition, offset: int, topic_id: str | None) -> Gap | None:
     found_id = (await cluster.topic_ids([partition.topic]))[partition.topic]
-    start, end = (await cluster.starts([partition]))[partition], (await cluster.ends([partition]))[partition]
+    [stored] = await cluster.stored([partition])
+    start, end = stored.start, stored.stop
     if topic_id and found_id and found_id != topic_id:
         cause = f"topic {partition.topic} was recreated, so what the old {partition} had from offset {offset} is lost"
     elif offset < start:

@@ -12,10 +12,10 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from processor.clock import now_ms
 from processor.kafka.batches import Fetched, Slice
 from processor.kafka.errors import OutOfRange, Recreated, Setback
 from processor.kafka.protocol import NO_EPOCH
-from processor.kafka.tasks import now_ms
 from processor.state import keys
 from processor.state.position import Mark, Position, decode_position
 from processor.state.store import Changes, Store

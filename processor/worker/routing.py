@@ -11,10 +11,10 @@ from typing import cast
 
 import msgspec
 
+from processor.clock import now_ms
 from processor.kafka.batches import Fetched, Slice
 from processor.kafka.cluster import Partition
 from processor.kafka.errors import OutOfRange, Recreated
-from processor.kafka.tasks import now_ms
 from processor.messages.decoding import decode
 from processor.messages.partitioning import partitions_of
 from processor.messages.records import Incoming, Record, as_read

@@ -51,7 +51,7 @@ class Topics:
             log.info("Created %s.", ", ".join(missing))
         await persist("read the topics' configuration", self._check)
         await self._grow()
-        await self._cluster.track(self._configs)
+        await self._cluster.describe(self._configs)
 
     async def keep_routing(self) -> None:
         """Create the routing topic again if it is deleted. The shards then recover what it held."""

@@ -92,7 +92,7 @@ async def test_too_few_replicas_in_sync_are_named_in_the_log_and_the_metrics(thr
         # The next owner's fence waits for the same replicas, and Kafka tells it only that it is busy.
         async with connected(three.bootstrap) as wire:
             outcomes = Partition(deployment.outcomes_topic, 0)
-            await wire.cluster.track([outcomes.topic])
+            await wire.cluster.describe([outcomes.topic])
             writing = asyncio.create_task(wire.commit(await wire.fence(), b"{}", partition=outcomes))
             await until(lambda: any(stall.cause == "NotEnoughReplicas" for stall in tasks.stalls))
             writing.cancel()

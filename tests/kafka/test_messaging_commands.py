@@ -4,15 +4,14 @@ import json
 import os
 import signal
 import subprocess
-import time
 from datetime import UTC, datetime, timedelta
 from select import select
-from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from processor.cli import answers, main
+from processor.clock import now_ms
 from processor.localkafka import free_port
 from tests.support import THRESHOLD, wait_until
 
@@ -103,8 +102,7 @@ def test_send_ends_with_a_regular_file_whose_end_the_event_loop_never_reports(id
 
 def test_a_repair_from_a_fast_clock_is_known_to_have_worked(live, monkeypatch):
     live.send(register("hasty", expected=2))
-    fast = SimpleNamespace(time_ns=lambda: time.time_ns() + 900 * 10**9, monotonic=time.monotonic)
-    monkeypatch.setattr(answers, "time", fast)
+    monkeypatch.setattr(answers, "now_ms", lambda: now_ms() + 900_000)
     assert [run(live, "cancel", "hasty", "--wait", "90").exit_code for _ in range(2)] == [0, 1]
 
 

@@ -5,11 +5,11 @@ import json
 from collections import defaultdict
 from contextlib import asynccontextmanager
 
+from processor.clock import now_ms
 from processor.kafka.admin import GroupOffset
 from processor.kafka.batches import Slice
-from processor.kafka.cluster import Partition, TopicView
+from processor.kafka.cluster import Cluster, Partition, TopicView
 from processor.kafka.errors import LostTail, OutOfRange, Recreated, Setback
-from processor.kafka.tasks import now_ms
 from processor.messages.records import Record
 from processor.settings import Settings
 from processor.state.memory import Memory
@@ -69,6 +69,8 @@ class Kafka:
 
     async def ends(self, partitions):
         return {each: len(self.logs[each]) for each in partitions}
+
+    stored = Cluster.stored
 
     async def topic_ids(self, topics):
         return {topic: self.ids[topic] for topic in topics}

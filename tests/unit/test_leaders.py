@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from processor.clock import now_ms
 from processor.kafka import tasks
 from processor.kafka.batches import Slice
 from processor.kafka.cluster import Partition
 from processor.kafka.errors import Fatal
-from processor.kafka.tasks import now_ms
 from processor.worker import delivery, work
 from processor.worker.leader import Leader
 from processor.worker.shard import Role

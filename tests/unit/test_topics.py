@@ -17,7 +17,7 @@ class Cluster:
     async def partition_counts(self, topics):
         return {topic: self.counts.get(topic, PARTITIONS) for topic in topics}
 
-    async def track(self, topics):
+    async def describe(self, topics):
         pass
 
 
